@@ -3,6 +3,8 @@
 mod error;
 pub mod ir;
 pub mod lower;
+pub mod requests;
+pub mod runtime;
 mod target;
 
 pub use error::{Error, Result};

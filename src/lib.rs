@@ -9,4 +9,4 @@ mod target;
 
 pub use error::{Error, Result};
 pub use ir::Pipeline;
-pub use target::{Features, Target};
+pub use target::{Features, GpuApi, Target};

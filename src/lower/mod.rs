@@ -1,5 +1,7 @@
 //! Turns a [`Pipeline`] into a [`Program`].
 
+pub mod expand;
+
 use crate::ir::{ArgumentId, Dimension, Pipeline, Program};
 use crate::{Error, Result, Target};
 use std::collections::BTreeMap;

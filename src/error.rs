@@ -19,4 +19,7 @@ pub enum Error {
     /// The pipeline is valid, but needs something that hlpipe lacks.
     #[error("not implemented: {0}")]
     Unsupported(String),
+    /// The system would not let machine code be loaded.
+    #[error("cannot load machine code: {0}")]
+    Load(String),
 }

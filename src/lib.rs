@@ -1,5 +1,7 @@
 //! A compiler for serialized Halide pipelines.
 
+#[cfg(feature = "llvm")]
+pub mod codegen;
 mod error;
 pub mod ir;
 pub mod lower;

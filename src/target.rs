@@ -225,7 +225,7 @@ fn detect_features() -> Vec<(&'static str, bool)> {
         ("avx", all!("avx")),
         ("fma", all!("fma")),
         ("f16c", all!("f16c")),
-        ("avx2", all!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt")),
+        ("avx2", all!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe")),
         ("avxvnni", all!("avxvnni")),
         ("avx512_skylake", skylake),
         ("avx512_cannonlake", cannonlake),

@@ -29,7 +29,8 @@ id! {
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     /// Callees come before their callers. The last is the entry point, whose parameters are the
-    /// pipeline's arguments: scalars by value, and buffers as handles to their descriptors.
+    /// pipeline's arguments: scalars by value, and buffers as handles to their descriptors. So
+    /// that the two can be told apart, a scalar that is a handle comes as a u64.
     pub functions: Vec<Function>,
     /// Read-only bytes: embedded buffers, and strings with their terminating zero.
     pub data: Vec<Arc<[u8]>>,

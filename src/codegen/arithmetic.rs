@@ -1,0 +1,202 @@
+//! Translates each [`Prim`], on values that are one part each.
+//!
+//! LLVM's instruction selection finds saturating packs, averages and high multiplies in these plain
+//! forms.
+
+use super::builder::{Builder, Built, Val};
+use crate::ir::{Kind, Prim, Type};
+use inkwell::llvm_sys::core::LLVMBuildFreeze;
+use inkwell::values::{AsValueRef, BasicValueEnum, InstructionOpcode as Opcode};
+use inkwell::{FloatPredicate, IntPredicate};
+
+impl<'c> Builder<'_, 'c> {
+    pub fn compute(&self, prim: Prim, ty: Type, operands: &[Val<'c>]) -> Val<'c> {
+        match (prim, operands) {
+            (Prim::Cast, &[value]) => self.cast(value, ty),
+            (Prim::Reinterpret, &[value]) => self.reinterpret(value, ty),
+            (Prim::Select, &[condition, a, b]) => self.select(condition, a, b),
+            (Prim::Fma, _) => self.intrinsic("llvm.fma", ty, operands),
+            (_, &[value]) => self.unary(prim, value),
+            (_, [first, rest @ ..]) => rest.iter().fold(*first, |a, &b| self.apply(prim, a, b)),
+            (_, []) => unreachable!("{prim:?} takes operands"),
+        }
+    }
+
+    /// A prim of two operands.
+    pub fn apply(&self, prim: Prim, a: Val<'c>, b: Val<'c>) -> Val<'c> {
+        let ty = a.ty;
+        if ty.kind == Kind::Handle {
+            let [a, b] = [a, b].map(|handle| self.reinterpret(handle, ty.with_kind(Kind::UInt)));
+            let result = self.apply(prim, a, b);
+            return if result.ty.is_bool() { result } else { self.reinterpret(result, ty) };
+        }
+        let binary = |opcode| self.binary(opcode, a, b);
+        let by_kind = |float, signed, unsigned| match ty.kind {
+            Kind::Float => binary(float),
+            _ => binary(if ty.is_signed() { signed } else { unsigned }),
+        };
+        let by_sign = |signed, unsigned| {
+            self.intrinsic(if ty.is_signed() { signed } else { unsigned }, ty, &[a, b])
+        };
+        match prim {
+            Prim::Add => by_kind(Opcode::FAdd, Opcode::Add, Opcode::Add),
+            Prim::Sub => by_kind(Opcode::FSub, Opcode::Sub, Opcode::Sub),
+            Prim::Mul => by_kind(Opcode::FMul, Opcode::Mul, Opcode::Mul),
+            Prim::Quot => by_kind(Opcode::FDiv, Opcode::SDiv, Opcode::UDiv),
+            Prim::Rem => by_kind(Opcode::FRem, Opcode::SRem, Opcode::URem),
+            Prim::Min if ty.is_float() => self.select(self.compare(Prim::Lt, a, b), a, b),
+            Prim::Max if ty.is_float() => self.select(self.compare(Prim::Lt, b, a), a, b),
+            Prim::Min => by_sign("llvm.smin", "llvm.umin"),
+            Prim::Max => by_sign("llvm.smax", "llvm.umax"),
+            Prim::Eq | Prim::Lt | Prim::Le => self.compare(prim, a, b),
+            Prim::And => binary(Opcode::And),
+            Prim::Or => binary(Opcode::Or),
+            Prim::Xor => binary(Opcode::Xor),
+            Prim::Shl => self.shift(Opcode::Shl, a, b),
+            Prim::Shr => self.shift(if ty.is_signed() { Opcode::AShr } else { Opcode::LShr }, a, b),
+            Prim::SaturatingAdd => by_sign("llvm.sadd.sat", "llvm.uadd.sat"),
+            Prim::SaturatingSub => by_sign("llvm.ssub.sat", "llvm.usub.sat"),
+            _ => unreachable!("{prim:?} does not take two operands"),
+        }
+    }
+
+    /// A prim whose second operand is a constant.
+    pub fn apply_int(&self, prim: Prim, a: Val<'c>, b: i64) -> Val<'c> {
+        self.apply(prim, a, self.int(a.ty, b))
+    }
+
+    pub fn unary(&self, prim: Prim, value: Val<'c>) -> Val<'c> {
+        let ty = value.ty;
+        let intrinsic = |name| self.intrinsic(name, ty, &[value]);
+        // The flag would make one input give poison.
+        let total = |name| self.intrinsic(name, ty, &[value, self.int(Type::BOOL, 0)]);
+        match prim {
+            Prim::Not => self.apply_int(Prim::Xor, value, -1),
+            Prim::Neg if ty.is_float() => match value.raw {
+                BasicValueEnum::VectorValue(raw) => {
+                    Val::new(self.llvm.build_float_neg(raw, "").built(), ty)
+                }
+                raw => Val::new(self.llvm.build_float_neg(raw.into_float_value(), "").built(), ty),
+            },
+            Prim::Neg => self.apply(Prim::Sub, self.int(ty, 0), value),
+            Prim::Abs if ty.is_float() => intrinsic("llvm.fabs"),
+            Prim::Abs => total("llvm.abs"),
+            Prim::Popcount => intrinsic("llvm.ctpop"),
+            Prim::LeadingZeros => total("llvm.ctlz"),
+            Prim::TrailingZeros => total("llvm.cttz"),
+            Prim::Sqrt => intrinsic("llvm.sqrt"),
+            Prim::Floor => intrinsic("llvm.floor"),
+            Prim::Ceil => intrinsic("llvm.ceil"),
+            Prim::Trunc => intrinsic("llvm.trunc"),
+            // Without an instruction for it, `roundeven` calls a function that few C libraries have.
+            Prim::Round => intrinsic("llvm.nearbyint"),
+            _ => unreachable!("{prim:?} does not take one operand"),
+        }
+    }
+
+    fn compare(&self, prim: Prim, a: Val<'c>, b: Val<'c>) -> Val<'c> {
+        let (float, signed, unsigned) = match prim {
+            Prim::Eq => (FloatPredicate::OEQ, IntPredicate::EQ, IntPredicate::EQ),
+            Prim::Lt => (FloatPredicate::OLT, IntPredicate::SLT, IntPredicate::ULT),
+            _ => (FloatPredicate::OLE, IntPredicate::SLE, IntPredicate::ULE),
+        };
+        let integer = if a.ty.is_signed() { signed } else { unsigned };
+        let ty = Type::BOOL.with_lanes(a.ty.lanes());
+        use BasicValueEnum::{FloatValue, IntValue, VectorValue};
+        match (a.raw, b.raw) {
+            (IntValue(a), IntValue(b)) => {
+                Val::new(self.llvm.build_int_compare(integer, a, b, "").built(), ty)
+            }
+            (FloatValue(a), FloatValue(b)) => {
+                Val::new(self.llvm.build_float_compare(float, a, b, "").built(), ty)
+            }
+            (VectorValue(x), VectorValue(y)) if a.ty.is_float() => {
+                Val::new(self.llvm.build_float_compare(float, x, y, "").built(), ty)
+            }
+            (VectorValue(a), VectorValue(b)) => {
+                Val::new(self.llvm.build_int_compare(integer, a, b, "").built(), ty)
+            }
+            _ => unreachable!("cannot compare {} with {}", a.ty, b.ty),
+        }
+    }
+
+    fn select(&self, condition: Val<'c>, a: Val<'c>, b: Val<'c>) -> Val<'c> {
+        let chosen = match condition.raw {
+            BasicValueEnum::VectorValue(lanes) => self.llvm.build_select(lanes, a.raw, b.raw, ""),
+            scalar => self.llvm.build_select(scalar.into_int_value(), a.raw, b.raw, ""),
+        };
+        Val::new(chosen.built(), a.ty)
+    }
+
+    /// In LLVM, a count out of range gives poison.
+    fn shift(&self, opcode: Opcode, value: Val<'c>, count: Val<'c>) -> Val<'c> {
+        let count = self.cast(count, value.ty);
+        match count.raw {
+            // A mask would cost an instruction, and hide that all lanes have the same count.
+            BasicValueEnum::VectorValue(lanes) if !lanes.is_const() => {
+                self.freeze(self.binary(opcode, value, count))
+            }
+            _ => {
+                let count = self.apply_int(Prim::And, count, i64::from(value.ty.bits) - 1);
+                self.binary(opcode, value, count)
+            }
+        }
+    }
+
+    pub fn cast(&self, value: Val<'c>, to: Type) -> Val<'c> {
+        let from = value.ty;
+        let opcode = match (from.kind, to.kind) {
+            (Kind::Handle, _) => {
+                return self.cast(self.reinterpret(value, from.with_kind(Kind::UInt)), to);
+            }
+            (_, Kind::Handle) => {
+                return self.reinterpret(self.cast(value, to.with_kind(Kind::UInt)), to);
+            }
+            (Kind::Float, Kind::Float) if to.bits > from.bits => Opcode::FPExt,
+            (Kind::Float, Kind::Float) if to.bits < from.bits => Opcode::FPTrunc,
+            (Kind::Float, Kind::Float) => return value,
+            (Kind::Float, _) => return self.float_to_integer(value, to),
+            (_, Kind::Float) if from.is_signed() => Opcode::SIToFP,
+            (_, Kind::Float) => Opcode::UIToFP,
+            _ if to.bits == from.bits => return Val { ty: to, ..value },
+            _ if to.bits < from.bits => Opcode::Trunc,
+            _ if from.is_signed() => Opcode::SExt,
+            _ => Opcode::ZExt,
+        };
+        self.convert(opcode, value, to)
+    }
+
+    fn float_to_integer(&self, value: Val<'c>, to: Type) -> Val<'c> {
+        if to.bits >= 32 {
+            let opcode = if to.is_signed() { Opcode::FPToSI } else { Opcode::FPToUI };
+            return self.freeze(self.convert(opcode, value, to));
+        }
+        // Any result will do out of range, and vector units narrow most cheaply by saturating.
+        let wide = self.float_to_integer(value, Type::I32.with_lanes(to.lanes()));
+        let raised = self.apply_int(Prim::Max, wide, to.range().min as i64);
+        self.cast(self.apply_int(Prim::Min, raised, to.range().max as i64), to)
+    }
+
+    pub fn reinterpret(&self, value: Val<'c>, to: Type) -> Val<'c> {
+        let bits = |handles: Type| handles.with_kind(Kind::UInt);
+        match (value.ty.kind, to.kind) {
+            (Kind::Handle, Kind::Handle) => value,
+            (Kind::Handle, _) => {
+                self.reinterpret(self.convert(Opcode::PtrToInt, value, bits(value.ty)), to)
+            }
+            (_, Kind::Handle) => {
+                self.convert(Opcode::IntToPtr, self.reinterpret(value, bits(to)), to)
+            }
+            _ => self.convert(Opcode::BitCast, value, to),
+        }
+    }
+
+    pub fn freeze(&self, value: Val<'c>) -> Val<'c> {
+        // SAFETY: the builder is in a block, and a freeze has the type of its live operand.
+        let raw = unsafe {
+            let operand = value.raw.as_value_ref();
+            BasicValueEnum::new(LLVMBuildFreeze(self.llvm.as_mut_ptr(), operand, c"".as_ptr()))
+        };
+        Val { raw, ..value }
+    }
+}

@@ -1,0 +1,222 @@
+//! Loads and stores, plain, masked, gathered and atomic.
+
+use super::builder::{Builder, Built, Odds, Val, result_of};
+use super::shuffle::Parts;
+use crate::ir::{Prim, Type};
+use inkwell::llvm_sys::core::LLVMBuildAtomicRMW;
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp as Rmw};
+use inkwell::module::Linkage;
+use inkwell::values::{AsValueRef, BasicValue, InstructionValue};
+
+impl<'c> Builder<'_, 'c> {
+    /// `pointer + count * size`, wrapping.
+    pub fn offset(&self, pointer: Val<'c>, count: Val<'c>, size: usize) -> Val<'c> {
+        let element = self.context.i8_type().array_type(size as u32);
+        let count = [count.raw.into_int_value()];
+        // SAFETY: one index suits any element type.
+        let address = unsafe { self.llvm.build_gep(element, pointer.pointer(), &count, "") };
+        Val::new(address.built(), Type::HANDLE)
+    }
+
+    pub fn offset_bytes(&self, pointer: Val<'c>, bytes: usize) -> Val<'c> {
+        if bytes == 0 {
+            pointer
+        } else {
+            self.offset(pointer, self.int(Type::I64, bytes as i64), 1)
+        }
+    }
+
+    /// Loads one part. A bool takes a byte.
+    pub fn load(&self, pointer: Val<'c>, ty: Type) -> Val<'c> {
+        if ty.is_bool() {
+            let byte = self.load(pointer, ty.with_bits(8));
+            return self.apply(Prim::Lt, self.int(byte.ty, 0), byte);
+        }
+        let value = self.llvm.build_load(self.llvm_type(ty), pointer.pointer(), "").built();
+        align(value.as_instruction_value().expect("a load is an instruction"), ty);
+        Val::new(value, ty)
+    }
+
+    /// Loads the field that lies this many bytes into a structure.
+    pub fn load_field(&self, structure: Val<'c>, offset: usize, ty: Type) -> Val<'c> {
+        self.load(self.offset_bytes(structure, offset), ty)
+    }
+
+    /// Stores one part. A bool takes a byte.
+    pub fn store(&self, pointer: Val<'c>, value: Val<'c>) {
+        let value =
+            if value.ty.is_bool() { self.cast(value, value.ty.with_bits(8)) } else { value };
+        align(self.llvm.build_store(pointer.pointer(), value.raw).built(), value.ty);
+    }
+
+    pub fn load_parts(&self, pointer: Val<'c>, ty: Type, mask: Option<&[Val<'c>]>) -> Parts<'c> {
+        self.parts(ty, |part, ty, first| {
+            let pointer = self.offset_bytes(pointer, first * ty.bytes());
+            match mask {
+                Some(mask) => self.load_masked(pointer, ty, mask[part]),
+                None => self.load(pointer, ty),
+            }
+        })
+    }
+
+    pub fn store_parts(&self, pointer: Val<'c>, parts: &[Val<'c>], mask: Option<&[Val<'c>]>) {
+        let mut bytes = 0;
+        for (part, &value) in parts.iter().enumerate() {
+            let pointer = self.offset_bytes(pointer, bytes);
+            match mask {
+                Some(mask) => self.store_masked(pointer, value, mask[part]),
+                None => self.store(pointer, value),
+            }
+            bytes += value.ty.lanes() * value.ty.bytes();
+        }
+    }
+
+    fn load_masked(&self, pointer: Val<'c>, ty: Type, mask: Val<'c>) -> Val<'c> {
+        let zero = self.int(ty, 0);
+        if self.masks_natively(ty) {
+            let arguments = [pointer, mask, zero];
+            let call = self.call_intrinsic("llvm.masked.load", &[ty, Type::HANDLE], &arguments);
+            return result_of(call, ty);
+        }
+        let partly = || {
+            let copy = self.scratch(ty.lanes() * ty.bytes());
+            self.store(copy, zero);
+            self.copy_masked(copy, pointer, mask, ty);
+            Some(self.load(copy, ty))
+        };
+        let value =
+            self.choose(self.all(mask), Odds::Likely, || Some(self.load(pointer, ty)), partly);
+        value.expect("both arms give one")
+    }
+
+    fn store_masked(&self, pointer: Val<'c>, value: Val<'c>, mask: Val<'c>) {
+        let ty = value.ty;
+        if self.masks_natively(ty) {
+            self.call_intrinsic("llvm.masked.store", &[ty, Type::HANDLE], &[value, pointer, mask]);
+            return;
+        }
+        let wholly = || {
+            self.store(pointer, value);
+            None
+        };
+        let partly = || {
+            let copy = self.scratch(ty.lanes() * ty.bytes());
+            self.store(copy, value);
+            self.copy_masked(pointer, copy, mask, ty);
+            None
+        };
+        self.choose(self.all(mask), Odds::Likely, wholly, partly);
+    }
+
+    /// Where there is no instruction, LLVM would branch on every lane.
+    fn masks_natively(&self, ty: Type) -> bool {
+        let features = self.target().features;
+        ty.is_vector() && (features.avx512 || features.avx && ty.bits >= 32)
+    }
+
+    fn copy_masked(&self, to: Val<'c>, from: Val<'c>, mask: Val<'c>, ty: Type) {
+        const SYMBOL: &str = "hlpipe.copy_masked";
+        if self.module.get_function(SYMBOL).is_none() {
+            Builder::define(self.context, self.module, self.machine, SYMBOL, &COPY_MASKED)
+                .write_copy_masked();
+        }
+        let size = self.int(Type::U64, ty.bytes() as i64);
+        let callee = self.function_address(SYMBOL, Type::I32, &COPY_MASKED);
+        self.call_for(Type::I32, callee, &[to, from, self.mask_bits(mask), size]);
+    }
+
+    /// Writes the function that copies each run of elements whose bits are set. Most masks have one.
+    fn write_copy_masked(&self) {
+        self.function.set_linkage(Linkage::Internal);
+        let [to, from, bits, size] = self.parameters(COPY_MASKED);
+        let any = |bits| self.apply(Prim::Lt, self.int(Type::U64, 0), bits);
+        let copy_first_run = |bits| {
+            // Adding the lowest set bit carries to just past its run.
+            let lowest = self.apply(Prim::And, bits, self.unary(Prim::Neg, bits));
+            let carried = self.apply(Prim::Add, bits, lowest);
+            let [start, end] = [bits, carried]
+                .map(|bits| self.apply(Prim::Mul, self.unary(Prim::TrailingZeros, bits), size));
+            let [to, from] = [to, from].map(|base| self.offset(base, start, 1).pointer());
+            let bytes = self.apply(Prim::Sub, end, start).raw.into_int_value();
+            self.llvm.build_memcpy(to, 1, from, 1, bytes).built();
+            let rest = self.apply(Prim::And, bits, carried);
+            Some((rest, any(rest)))
+        };
+        let copy_runs = || {
+            self.repeat(bits, copy_first_run);
+            None
+        };
+        self.choose(any(bits), Odds::Unknown, copy_runs, || None);
+        self.give(self.int(Type::I32, 0));
+    }
+
+    /// For each lane of a part, the element at its i32 offset.
+    pub fn gather(&self, pointer: Val<'c>, offsets: Val<'c>, ty: Type) -> Val<'c> {
+        let pieces: Vec<_> =
+            if self.machine.has_fast_gather() && ty.bits == 32 && ty.lanes.is_multiple_of(8) {
+                let eight =
+                    |first| self.gather_eight(pointer, self.slice(&[offsets], first..first + 8));
+                let pieces = (0..ty.lanes()).step_by(8).map(eight);
+                pieces.map(|piece| self.reinterpret(piece, ty.with_lanes(8))).collect()
+            } else {
+                let load =
+                    |offset| self.load(self.offset(pointer, offset, ty.bytes()), ty.element());
+                self.scalar_offsets(offsets).into_iter().map(load).collect()
+            };
+        self.slice(&pieces, 0..ty.lanes())
+    }
+
+    fn gather_eight(&self, pointer: Val<'c>, offsets: Val<'c>) -> Val<'c> {
+        let ty = offsets.ty;
+        let arguments =
+            [self.int(ty, 0), pointer, offsets, self.int(ty, -1), self.int(Type::I8, 4)];
+        result_of(self.call_intrinsic("llvm.x86.avx2.gather.d.d.256", &[], &arguments), ty)
+    }
+
+    /// Each lane as an i64. Leaving the vector unit is the slow step, so they do it in pairs.
+    fn scalar_offsets(&self, offsets: Val<'c>) -> Vec<Val<'c>> {
+        let count = offsets.ty.lanes().div_ceil(2);
+        let pairs = self.slice(&[offsets], 0..2 * count);
+        let pairs = self.reinterpret(pairs, Type::I64.with_lanes(count));
+        let split = |index| {
+            // The freeze keeps LLVM from extracting the halves separately after all.
+            let pair = self.freeze(self.slice(&[pairs], index..index + 1));
+            [self.cast(self.cast(pair, Type::I32), Type::I64), self.apply_int(Prim::Shr, pair, 32)]
+        };
+        (0..count).flat_map(split).take(offsets.ty.lanes()).collect()
+    }
+
+    pub fn atomic(&self, prim: Prim, pointer: Val<'c>, value: Val<'c>) {
+        let operation = match prim {
+            Prim::Add if value.ty.is_float() => Rmw::LLVMAtomicRMWBinOpFAdd,
+            Prim::Add => Rmw::LLVMAtomicRMWBinOpAdd,
+            Prim::Min if value.ty.is_signed() => Rmw::LLVMAtomicRMWBinOpMin,
+            Prim::Max if value.ty.is_signed() => Rmw::LLVMAtomicRMWBinOpMax,
+            Prim::Min => Rmw::LLVMAtomicRMWBinOpUMin,
+            Prim::Max => Rmw::LLVMAtomicRMWBinOpUMax,
+            Prim::And => Rmw::LLVMAtomicRMWBinOpAnd,
+            Prim::Or => Rmw::LLVMAtomicRMWBinOpOr,
+            Prim::Xor => Rmw::LLVMAtomicRMWBinOpXor,
+            _ => unreachable!("{prim:?} is not atomic"),
+        };
+        // The end of the parallel loop orders these before any read.
+        let ordering = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
+        let (pointer, value) = (pointer.raw.as_value_ref(), value.raw.as_value_ref());
+        // SAFETY: the builder is in a block, and the operands are live.
+        unsafe {
+            LLVMBuildAtomicRMW(self.llvm.as_mut_ptr(), operation, pointer, value, ordering, 0)
+        };
+    }
+
+    pub fn prefetch(&self, pointer: Val<'c>) {
+        let [read, keep_near, data] = [0, 3, 1].map(|setting| self.int(Type::I32, setting));
+        self.call_intrinsic("llvm.prefetch", &[Type::HANDLE], &[pointer, read, keep_near, data]);
+    }
+}
+
+/// The destination, the source, the mask's bits and the size of an element.
+const COPY_MASKED: [Type; 4] = [Type::HANDLE, Type::HANDLE, Type::U64, Type::U64];
+
+fn align(access: InstructionValue, ty: Type) {
+    access.set_alignment(ty.bytes() as u32).expect("element sizes are powers of two");
+}

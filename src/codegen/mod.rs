@@ -1,0 +1,117 @@
+//! The LLVM back end: a [`Program`] to machine code.
+//!
+//! Lowering has done the optimizing, so each instruction is translated where it stands and few
+//! passes follow. No translation may give poison, since any value may become an address: there are
+//! no `nsw`, `inbounds` or fast-math flags here.
+
+mod arithmetic;
+mod builder;
+mod calls;
+mod dot;
+mod function;
+mod link;
+mod machine;
+mod memory;
+mod narrow;
+mod plan;
+mod reduce;
+mod shuffle;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+pub use link::Code;
+
+use crate::ir::Program;
+use crate::{Error, Result, Target};
+use inkwell::context::Context;
+use inkwell::targets::FileType;
+use machine::{Effort, Machine};
+use plan::{Linkage, Plan};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+/// LLVM recurses over expressions, on a stack that cannot grow.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Compiles a program, on all cores, into this process. It finds its imports in its context.
+pub fn load(program: &Program, target: &Target) -> Result<Code> {
+    if !target.runs_on_host() {
+        return Err(Error::Invalid(format!("this machine cannot run code for {target}")));
+    }
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    Code::link(&compile_units(&Plan::new(program, Linkage::Loaded), target, threads)?)
+}
+
+/// An object file whose only global symbol is `entry`, an [`Entry`](crate::runtime::abi::Entry).
+/// It calls its imports by name.
+pub fn object(program: &Program, target: &Target, entry: &str) -> Result<Vec<u8>> {
+    let mut names = program.imports.iter().map(|import| &*import.name);
+    if let Some(name) = names.clone().chain([entry]).find(|name| !is_c_identifier(name)) {
+        return Err(Error::Invalid(format!("{name:?} is not the name of a C function")));
+    }
+    if names.any(|name| name == entry) {
+        return Err(Error::Invalid(format!("{entry:?} names both the pipeline and an import")));
+    }
+    compile_whole(program, target, Linkage::Object { entry }, FileType::Object)
+}
+
+/// The program as assembly.
+pub fn assembly_text(program: &Program, target: &Target) -> Result<String> {
+    let text = compile_whole(program, target, Linkage::Loaded, FileType::Assembly)?;
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+/// The program as the LLVM IR that instruction selection is given.
+pub fn llvm_text(program: &Program, target: &Target) -> Result<String> {
+    let (plan, context) = (Plan::new(program, Linkage::Loaded), Context::create());
+    let machine = Machine::new(target, Effort::Full)?;
+    Ok(unit::build(&context, &machine, &plan, &plan.whole()).to_string())
+}
+
+fn compile_whole(
+    program: &Program,
+    target: &Target,
+    linkage: Linkage,
+    format: FileType,
+) -> Result<Vec<u8>> {
+    let plan = Plan::new(program, linkage);
+    stacker::grow(STACK_BYTES, || {
+        let (machine, context) = (Machine::new(target, Effort::Full)?, Context::create());
+        Ok(machine.emit(&unit::build(&context, &machine, &plan, &plan.whole()), format))
+    })
+}
+
+/// An object file for each of the plan's units. The number of threads does not affect the bytes.
+fn compile_units(plan: &Plan, target: &Target, threads: usize) -> Result<Vec<Vec<u8>>> {
+    let (units, claimed) = (plan.units(), AtomicUsize::new(0));
+    let work = || -> Result<Vec<(usize, Vec<u8>)>> {
+        let (hot, cold) =
+            (Machine::new(target, Effort::Full)?, Machine::new(target, Effort::Least)?);
+        let claims = std::iter::repeat_with(|| claimed.fetch_add(1, Ordering::Relaxed));
+        let objects = claims.take_while(|&index| index < units.len()).map(|index| {
+            let (unit, context) = (&units[index], Context::create());
+            let machine = if unit.cold { &cold } else { &hot };
+            (index, machine.emit(&unit::build(&context, machine, plan, unit), FileType::Object))
+        });
+        Ok(objects.collect())
+    };
+    let mut objects = thread::scope(|scope| {
+        // A thread that cannot be started leaves its share to the others.
+        let spawn =
+            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads.min(units.len())).filter_map(spawn).collect();
+        let mut objects = stacker::grow(STACK_BYTES, work)?;
+        for helper in helpers {
+            objects.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok::<_, Error>(objects)
+    })?;
+    objects.sort_by_key(|&(index, _)| index);
+    Ok(objects.into_iter().map(|(_, object)| object).collect())
+}
+
+fn is_c_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}

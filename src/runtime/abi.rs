@@ -25,7 +25,7 @@ pub type Task = unsafe extern "C" fn(
 pub struct Context {
     /// Gives initialized memory aligned to 64 bytes, or null.
     pub allocate: unsafe extern "C" fn(*const Context, bytes: i64) -> *mut u8,
-    /// Takes back what `allocate` gave on this thread. Null is ignored.
+    /// Takes back what `allocate` gave through the same context. Null is ignored.
     pub free: unsafe extern "C" fn(*const Context, block: *mut u8),
     /// Covers `0..count` with calls of the task, and gives zero or the code of the first failure.
     /// The closure is opaque.
@@ -110,7 +110,7 @@ pub struct Dim {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ElementType {
-    /// 0 is signed, 1 unsigned, 2 float, 3 handle and 4 bfloat.
+    /// One of the constants below.
     pub code: u8,
     pub bits: u8,
     pub lanes: u16,
@@ -118,8 +118,31 @@ pub struct ElementType {
 
 /// The values of Halide's `halide_error_code_t` that the runtime itself gives.
 pub mod code {
-    /// Halide's generic error: it has no code for cancellation.
-    pub const CANCELLED: i32 = -1;
+    pub const GENERIC: i32 = -1;
+    /// Halide has no code of its own for this.
+    pub const CANCELLED: i32 = GENERIC;
     pub const OUT_OF_MEMORY: i32 = -11;
     pub const DEBUG_TO_FILE_FAILED: i32 = -13;
+    pub const TRACE_FAILED: i32 = -30;
+}
+
+impl ElementType {
+    pub const INT: u8 = 0;
+    pub const UINT: u8 = 1;
+    pub const FLOAT: u8 = 2;
+    pub const HANDLE: u8 = 3;
+    pub const BFLOAT: u8 = 4;
+
+    pub fn from_bits(bits: u32) -> ElementType {
+        ElementType { code: bits as u8, bits: (bits >> 8) as u8, lanes: (bits >> 16) as u16 }
+    }
+
+    pub fn to_bits(self) -> u32 {
+        u32::from(self.code) | u32::from(self.bits) << 8 | u32::from(self.lanes) << 16
+    }
+
+    /// The size of one lane.
+    pub fn bytes(self) -> usize {
+        usize::from(self.bits).div_ceil(8)
+    }
 }

@@ -1,0 +1,156 @@
+//! Carves blocks out of a few large chunks.
+//!
+//! A block takes the lowest addresses that fit, and freed neighbours merge. A page that was never
+//! written costs nothing, so chunks can be generous while the resident size follows the live peak.
+
+use super::super::Resources;
+use super::Allocator;
+use std::alloc::Layout;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+const LINE: usize = 64;
+const SMALLEST_CHUNK: usize = 256 << 10;
+
+pub struct Arena {
+    chunks: Vec<Chunk>,
+    allocator: Option<Allocator>,
+    /// How many more bytes may be in use.
+    allowance: usize,
+    retained_memory: usize,
+}
+
+/// Memory that is in use until it is given back.
+pub struct Block {
+    pub start: *mut u8,
+    pub size: usize,
+}
+
+// SAFETY: a block is plain memory, which any thread may use.
+unsafe impl Send for Block {}
+
+struct Chunk {
+    memory: NonNull<u8>,
+    layout: Layout,
+    allocator: Option<Allocator>,
+    /// The addresses that blocks may have.
+    usable: Range<usize>,
+    /// Sorted, and never adjacent.
+    free: Vec<Range<usize>>,
+    /// The end of the highest block so far.
+    high_water: usize,
+}
+
+// SAFETY: a chunk owns its memory, and its allocator may be called on any thread.
+unsafe impl Send for Chunk {}
+
+impl Arena {
+    pub fn new(resources: &Resources) -> Arena {
+        Arena {
+            chunks: Vec::new(),
+            allocator: resources.allocator.clone(),
+            allowance: resources.memory_limit,
+            retained_memory: resources.retained_memory,
+        }
+    }
+
+    pub fn take(&mut self, bytes: usize) -> Option<Block> {
+        let size = block_size(bytes).filter(|&size| size <= self.allowance)?;
+        let found = self.chunks.iter_mut().find_map(|chunk| chunk.take(size));
+        let block = found.or_else(|| self.grow(size)?.take(size))?;
+        self.allowance -= size;
+        Some(block)
+    }
+
+    pub fn give_back(&mut self, block: Block) {
+        let start = block.start.addr();
+        let chunk = self.chunks.iter_mut().find(|chunk| chunk.usable.contains(&start));
+        chunk.expect("a chunk outlives its blocks").give_back(start..start + block.size);
+        self.allowance += block.size;
+    }
+
+    /// Frees the unused chunks if too much memory is resident.
+    pub fn trim(&mut self) {
+        let resident = self.chunks.iter().map(|chunk| chunk.high_water - chunk.usable.start);
+        if resident.sum::<usize>() > self.retained_memory {
+            self.chunks.retain(|chunk| !chunk.is_unused());
+        }
+    }
+
+    /// Adds a chunk. It replaces the unused ones, which are too small, and has at least their room,
+    /// so that repeated runs soon stop growing the arena.
+    fn grow(&mut self, size: usize) -> Option<&mut Chunk> {
+        let unused = self.chunks.extract_if(.., |chunk| chunk.is_unused());
+        let replaced = unused.map(|chunk| chunk.usable.len()).sum();
+        let generous = size.saturating_mul(2).max(replaced).max(SMALLEST_CHUNK);
+        let skew = self.chunks.len() * 9 % 64 * LINE;
+        let chunk = |room| Chunk::new(room, skew, &self.allocator);
+        let chunk = chunk(generous).or_else(|| chunk(size))?;
+        Some(self.chunks.push_mut(chunk))
+    }
+}
+
+/// An odd number of cache lines, and for a large block a quarter of a page more. Otherwise
+/// neighbouring blocks would often start at one offset in their pages, and compete for cache sets.
+fn block_size(bytes: usize) -> Option<usize> {
+    let lines = bytes.div_ceil(LINE) | 1;
+    (if lines > 64 { lines + 16 } else { lines }).checked_mul(LINE)
+}
+
+impl Chunk {
+    fn new(room: usize, skew: usize, allocator: &Option<Allocator>) -> Option<Chunk> {
+        // Asked for more alignment, the system's allocator writes the zeros itself, on every page.
+        let layout = Layout::from_size_align(room.checked_add(LINE + skew)?, 8).ok()?;
+        // SAFETY: the size is not zero.
+        let memory = NonNull::new(unsafe {
+            match allocator {
+                Some(allocator) => allocator.alloc_zeroed(layout),
+                None => std::alloc::alloc_zeroed(layout),
+            }
+        })?;
+        let start = memory.addr().get().next_multiple_of(LINE) + skew;
+        let (allocator, usable) = (allocator.clone(), start..start + room);
+        let free = Vec::from([usable.clone()]);
+        Some(Chunk { memory, layout, allocator, usable, free, high_water: start })
+    }
+
+    fn take(&mut self, size: usize) -> Option<Block> {
+        let position = self.free.iter().position(|gap| gap.len() >= size)?;
+        let gap = &mut self.free[position];
+        let start = self.memory.as_ptr().with_addr(gap.start);
+        gap.start += size;
+        self.high_water = self.high_water.max(gap.start);
+        if gap.start == gap.end {
+            self.free.remove(position);
+        }
+        Some(Block { start, size })
+    }
+
+    fn give_back(&mut self, block: Range<usize>) {
+        let position = self.free.partition_point(|gap| gap.start < block.start);
+        self.free.insert(position, block);
+        self.free.dedup_by(|later, earlier| {
+            let adjacent = earlier.end == later.start;
+            if adjacent {
+                earlier.end = later.end;
+            }
+            adjacent
+        });
+    }
+
+    fn is_unused(&self) -> bool {
+        self.free.first() == Some(&self.usable)
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from this allocator with this layout, and no block is left in it.
+        unsafe {
+            match &self.allocator {
+                Some(allocator) => allocator.dealloc(self.memory.as_ptr(), self.layout),
+                None => std::alloc::dealloc(self.memory.as_ptr(), self.layout),
+            }
+        }
+    }
+}

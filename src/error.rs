@@ -1,5 +1,7 @@
 //! Why a pipeline could not be loaded, compiled or run.
 
+use crate::runtime::Failure;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,4 +24,32 @@ pub enum Error {
     /// The system would not let machine code be loaded.
     #[error("cannot load machine code: {0}")]
     Load(String),
+    /// A shape is impossible, or does not suit its memory, or there is no memory for it.
+    #[error("{0}")]
+    Buffer(String),
+    /// An argument or option is unknown, missing, repeated, or of the wrong type or rank.
+    #[error("{0}")]
+    Argument(String),
+    /// The pipeline calls a function that the host does not supply in that form.
+    #[error("{0}")]
+    Extern(String),
+    /// The pipeline failed as it ran, or refused its arguments' shapes or values.
+    #[error("{message}")]
+    Run {
+        /// Halide's `halide_error_code_t`, or the result of an extern stage.
+        code: i32,
+        message: String,
+    },
+    /// The caller stopped the run.
+    #[error("the run was cancelled")]
+    Cancelled,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Error {
+        match failure {
+            Failure::Cancelled => Error::Cancelled,
+            Failure::Error { code, message } => Error::Run { code, message },
+        }
+    }
 }

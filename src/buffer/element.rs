@@ -1,0 +1,104 @@
+//! The Rust types that pipelines compute with.
+
+use crate::ir::{Kind, Type};
+use half::{bf16, f16};
+use std::fmt::Debug;
+
+/// A Rust type that can be a scalar argument, or the element of a buffer.
+pub trait Element: Copy + Debug + Send + Sync + sealed::Sealed + 'static {
+    const TYPE: Type;
+
+    /// The value's bits, zero-extended.
+    fn to_word(self) -> u64;
+
+    /// The value that has the low bits of the word.
+    fn from_word(word: u64) -> Self;
+}
+
+/// Stands for the element of a buffer whose type is known only at run time.
+#[derive(Clone, Copy, Debug)]
+pub enum Dynamic {}
+
+/// A value of any type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scalar {
+    ty: Type,
+    bits: u64,
+}
+
+impl Scalar {
+    /// The value of a type that has these low bits.
+    pub fn from_bits(ty: Type, bits: u64) -> Scalar {
+        Scalar { ty, bits: bits & !u64::MAX.unbounded_shl(ty.bits.into()) }
+    }
+
+    pub fn ty(self) -> Type {
+        self.ty
+    }
+
+    pub fn bits(self) -> u64 {
+        self.bits
+    }
+
+    /// The value, if it has this type.
+    pub fn get<T: Element>(self) -> Option<T> {
+        (self.ty == T::TYPE).then(|| T::from_word(self.bits))
+    }
+}
+
+impl<T: Element> From<T> for Scalar {
+    fn from(value: T) -> Scalar {
+        Scalar::from_bits(T::TYPE, value.to_word())
+    }
+}
+
+/// Whether a buffer can hold this type.
+pub(super) fn is_element(ty: Type) -> bool {
+    !ty.is_vector()
+        && matches!(
+            (ty.kind, ty.bits),
+            (Kind::UInt, 1)
+                | (Kind::Int | Kind::UInt, 8 | 16 | 32 | 64)
+                | (Kind::Float, 16 | 32 | 64)
+                | (Kind::BFloat, 16)
+                | (Kind::Handle, 64)
+        )
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($rust:ty: $ty:ident, $to_word:expr, $from_word:expr;)*) => {$(
+        impl sealed::Sealed for $rust {}
+
+        impl Element for $rust {
+            const TYPE: Type = Type::$ty;
+
+            fn to_word(self) -> u64 {
+                $to_word(self).into()
+            }
+
+            fn from_word(word: u64) -> Self {
+                $from_word(word as _)
+            }
+        }
+    )*};
+}
+
+elements! {
+    bool: BOOL, u8::from, |byte: u8| byte & 1 == 1;
+    u8: U8, u8::from, |bits: u8| bits;
+    u16: U16, u16::from, |bits: u16| bits;
+    u32: U32, u32::from, |bits: u32| bits;
+    u64: U64, u64::from, |bits: u64| bits;
+    i8: I8, i8::cast_unsigned, u8::cast_signed;
+    i16: I16, i16::cast_unsigned, u16::cast_signed;
+    i32: I32, i32::cast_unsigned, u32::cast_signed;
+    i64: I64, i64::cast_unsigned, u64::cast_signed;
+    f16: F16, f16::to_bits, f16::from_bits;
+    bf16: BF16, bf16::to_bits, bf16::from_bits;
+    f32: F32, f32::to_bits, f32::from_bits;
+    f64: F64, f64::to_bits, f64::from_bits;
+}

@@ -1,0 +1,151 @@
+//! The versions of a pipeline's code, each for other facts, and which one a call needs.
+
+use super::frame::Frame;
+use super::{Backend, Code, Options, Variants};
+use crate::host::Linked;
+use crate::ir::{ArgumentId, Dimension};
+use crate::lower::{Facts, lower};
+use crate::runtime::lock;
+use crate::signature::{Parameter, Role};
+use crate::{Error, Pipeline, Result};
+use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+
+/// Strides that are worth code of their own: loads at these are dense loads and shuffles.
+const SMALL_STRIDES: RangeInclusive<i32> = 1..=4;
+
+pub struct Variant {
+    pub code: Box<dyn Code>,
+    pub hooks: Linked,
+}
+
+pub struct VariantTable {
+    pub options: Options,
+    backend: Box<dyn Backend>,
+    declared: Facts,
+    inputs_of_any_layout: Vec<ArgumentId>,
+    /// Locked while compiling, so that no variant is compiled twice.
+    pipeline: Mutex<Pipeline>,
+    compiled: Mutex<FxHashMap<Facts, Arc<Variant>>>,
+}
+
+impl VariantTable {
+    pub fn new(pipeline: &Pipeline, options: Options, backend: Box<dyn Backend>) -> Result<Self> {
+        let declared = options.declared(&pipeline.parameters())?;
+        Ok(VariantTable {
+            options,
+            backend,
+            inputs_of_any_layout: inputs_of_any_layout(pipeline, &declared),
+            declared,
+            pipeline: Mutex::new(pipeline.clone()),
+            compiled: Mutex::default(),
+        })
+    }
+
+    /// The code for these arguments, which is compiled now if that is allowed.
+    pub fn select(&self, parameters: &[Parameter], frame: &Frame) -> Result<Arc<Variant>> {
+        let facts = self.facts(parameters, frame);
+        if self.options.variants != Variants::Fixed {
+            return self.compile(facts);
+        }
+        let compiled = lock(&self.compiled);
+        let suitable = compiled.iter().filter(|(facts, _)| self.layouts_match(facts, frame));
+        let any = || suitable.map(|(_, variant)| variant).min_by_key(|variant| variant.hooks.id());
+        compiled.get(&facts).or_else(any).cloned().ok_or_else(|| {
+            let layout = |input: &ArgumentId| {
+                let strides: Vec<_> = frame.dims(input.index()).map(|dim| dim.stride).collect();
+                format!("; `{}` has strides {strides:?}", parameters[input.index()].name)
+            };
+            let layouts: String = self.inputs_of_any_layout.iter().map(layout).collect();
+            Error::Argument(format!("no code was compiled ahead for this layout{layouts}"))
+        })
+    }
+
+    pub fn compile(&self, facts: Facts) -> Result<Arc<Variant>> {
+        let find = || lock(&self.compiled).get(&facts).cloned();
+        if let Some(variant) = find() {
+            return Ok(variant);
+        }
+        let pipeline = lock(&self.pipeline);
+        if let Some(variant) = find() {
+            return Ok(variant);
+        }
+        let program = lower(&pipeline, &facts, &self.options.target)?;
+        let hooks = self.options.host.link(&program.imports, self.count() as u64)?;
+        let code = self.backend.load(&program, &self.options.target)?;
+        let variant = Arc::new(Variant { code, hooks });
+        lock(&self.compiled).insert(facts, variant.clone());
+        Ok(variant)
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.compiled).len()
+    }
+
+    /// What the best code for these arguments assumes. Declared facts come first.
+    pub fn facts(&self, parameters: &[Parameter], frame: &Frame) -> Facts {
+        let mut facts = self.declared.clone();
+        for &input in &self.inputs_of_any_layout {
+            let mut dims = frame.dims(input.index());
+            let is_dense =
+                !frame.has_memory(input.index()) || dims.next().is_some_and(|d| d.stride == 1);
+            let strides = frame.dims(input.index()).enumerate().map(|(d, dim)| {
+                let stride = match is_dense {
+                    true => (d == 0).then_some(1),
+                    false => SMALL_STRIDES.contains(&dim.stride).then_some(dim.stride),
+                };
+                Dimension { stride, ..Dimension::default() }
+            });
+            assume(&mut facts, input, strides);
+        }
+        if self.options.variants == Variants::PerShape {
+            for (index, parameter) in parameters.iter().enumerate() {
+                let (id, exact) = (ArgumentId::new(index), frame.dims(index).map(|d| d.map(Some)));
+                match (frame.scalar(index), parameter.role) {
+                    (Some(bits), _) => _ = facts.scalars.entry(id).or_insert(bits),
+                    // A bounds query chooses the strides, and its code should serve the run too.
+                    (_, Role::Output) => {
+                        assume(&mut facts, id, exact.map(|dim| Dimension { stride: None, ..dim }));
+                    }
+                    _ if frame.has_memory(index) => assume(&mut facts, id, exact),
+                    _ => {}
+                }
+            }
+        }
+        facts
+    }
+
+    fn layouts_match(&self, facts: &Facts, frame: &Frame) -> bool {
+        self.inputs_of_any_layout.iter().all(|input| {
+            let mut dims = facts.shapes[input].iter().zip(frame.dims(input.index()));
+            dims.all(|(known, dim)| known.stride.is_none_or(|stride| stride == dim.stride))
+        })
+    }
+}
+
+/// The inputs that have strides, of which neither the file nor the caller has stated any.
+pub fn inputs_of_any_layout(pipeline: &Pipeline, declared: &Facts) -> Vec<ArgumentId> {
+    let is_free = |id: &ArgumentId| {
+        let Some(buffer) = pipeline[*id].buffer() else { return false };
+        !buffer.is_output
+            && !buffer.shape.is_empty()
+            && buffer.constraints.iter().all(|dim| dim.stride.is_none())
+            && declared.shapes.get(id).into_iter().flatten().all(|dim| dim.stride.is_none())
+    };
+    (0..pipeline.arguments.len()).map(ArgumentId::new).filter(is_free).collect()
+}
+
+/// Adds to what is known about a buffer.
+fn assume(facts: &mut Facts, id: ArgumentId, dims: impl Iterator<Item = Dimension<Option<i32>>>) {
+    let known = facts.shapes.entry(id).or_default();
+    for (d, dim) in dims.enumerate() {
+        match known.get_mut(d) {
+            Some(Dimension { min, extent, stride }) => {
+                (*min, *extent, *stride) =
+                    (min.or(dim.min), extent.or(dim.extent), stride.or(dim.stride));
+            }
+            None => known.push(dim),
+        }
+    }
+}

@@ -68,9 +68,7 @@ impl<'a> Machine<'a> {
 
     pub fn emit(&self, module: &Module, format: FileType) -> Vec<u8> {
         let buffer = self.llvm.write_to_memory_buffer(module, format);
-        let buffer = buffer.expect("both architectures write both formats");
-        // inkwell counts the zero that LLVM puts after every buffer.
-        buffer.as_slice()[..buffer.get_size() - 1].to_vec()
+        buffer.expect("both architectures write both formats").as_slice().to_vec()
     }
 
     /// Whether a gather instruction beats loading lane by lane. AMD's are microcoded, and on

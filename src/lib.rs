@@ -5,6 +5,7 @@ pub mod buffer;
 pub mod codegen;
 mod compiled;
 mod error;
+mod frontend;
 pub mod host;
 pub mod ir;
 #[cfg(feature = "llvm")]

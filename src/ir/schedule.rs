@@ -8,9 +8,10 @@ id! {
 }
 
 /// Where in the loop nest something happens.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Level {
     /// At each use. A Func that cannot be substituted is computed in its consumers' innermost loops.
+    #[default]
     Inline,
     Root,
     /// Inside whichever of these loops of `func` is running; all have the name `var`.
@@ -22,7 +23,7 @@ pub enum Level {
 }
 
 /// The part of a schedule that all stages of a Func share.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FuncSchedule {
     pub compute: Level,
     /// At or outside `compute`.
@@ -61,8 +62,9 @@ pub struct Bound {
     pub remainder: Option<Expr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MemoryType {
+    #[default]
     Auto,
     Heap,
     Stack,

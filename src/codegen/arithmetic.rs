@@ -1,7 +1,8 @@
 //! Translates each [`Prim`], on values that are one part each.
 //!
 //! LLVM's instruction selection finds saturating packs, averages and high multiplies in these plain
-//! forms.
+//! forms. For scalars it is also kept to forms that its fast selector knows, on which cold code
+//! depends: that has no integer `min`, `max` or `abs`, and cannot compare or select bools.
 
 use super::builder::{Builder, Built, Val};
 use crate::ir::{Kind, Prim, Type};
@@ -38,14 +39,15 @@ impl<'c> Builder<'_, 'c> {
         let by_sign = |signed, unsigned| {
             self.intrinsic(if ty.is_signed() { signed } else { unsigned }, ty, &[a, b])
         };
+        let selects = ty.is_float() || !ty.is_vector();
         match prim {
             Prim::Add => by_kind(Opcode::FAdd, Opcode::Add, Opcode::Add),
             Prim::Sub => by_kind(Opcode::FSub, Opcode::Sub, Opcode::Sub),
             Prim::Mul => by_kind(Opcode::FMul, Opcode::Mul, Opcode::Mul),
             Prim::Quot => by_kind(Opcode::FDiv, Opcode::SDiv, Opcode::UDiv),
             Prim::Rem => by_kind(Opcode::FRem, Opcode::SRem, Opcode::URem),
-            Prim::Min if ty.is_float() => self.select(self.compare(Prim::Lt, a, b), a, b),
-            Prim::Max if ty.is_float() => self.select(self.compare(Prim::Lt, b, a), a, b),
+            Prim::Min if selects => self.select(self.compare(Prim::Lt, a, b), a, b),
+            Prim::Max if selects => self.select(self.compare(Prim::Lt, b, a), a, b),
             Prim::Min => by_sign("llvm.smin", "llvm.umin"),
             Prim::Max => by_sign("llvm.smax", "llvm.umax"),
             Prim::Eq | Prim::Lt | Prim::Le => self.compare(prim, a, b),
@@ -80,7 +82,8 @@ impl<'c> Builder<'_, 'c> {
             },
             Prim::Neg => self.apply(Prim::Sub, self.int(ty, 0), value),
             Prim::Abs if ty.is_float() => intrinsic("llvm.fabs"),
-            Prim::Abs => total("llvm.abs"),
+            Prim::Abs if ty.is_vector() => total("llvm.abs"),
+            Prim::Abs => self.apply(Prim::Max, value, self.unary(Prim::Neg, value)),
             Prim::Popcount => intrinsic("llvm.ctpop"),
             Prim::LeadingZeros => total("llvm.ctlz"),
             Prim::TrailingZeros => total("llvm.cttz"),
@@ -95,6 +98,9 @@ impl<'c> Builder<'_, 'c> {
     }
 
     fn compare(&self, prim: Prim, a: Val<'c>, b: Val<'c>) -> Val<'c> {
+        if a.ty == Type::BOOL {
+            return self.compare(prim, self.cast(a, Type::U8), self.cast(b, Type::U8));
+        }
         let (float, signed, unsigned) = match prim {
             Prim::Eq => (FloatPredicate::OEQ, IntPredicate::EQ, IntPredicate::EQ),
             Prim::Lt => (FloatPredicate::OLT, IntPredicate::SLT, IntPredicate::ULT),
@@ -121,6 +127,10 @@ impl<'c> Builder<'_, 'c> {
     }
 
     fn select(&self, condition: Val<'c>, a: Val<'c>, b: Val<'c>) -> Val<'c> {
+        if a.ty == Type::BOOL {
+            let change = self.apply(Prim::And, condition, self.apply(Prim::Xor, a, b));
+            return self.apply(Prim::Xor, b, change);
+        }
         let chosen = match condition.raw {
             BasicValueEnum::VectorValue(lanes) => self.llvm.build_select(lanes, a.raw, b.raw, ""),
             scalar => self.llvm.build_select(scalar.into_int_value(), a.raw, b.raw, ""),

@@ -18,7 +18,7 @@ use std::cell::Cell;
 use std::num::NonZeroU32;
 
 /// One LLVM value, with the signedness that LLVM's types lack.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Val<'c> {
     pub raw: BasicValueEnum<'c>,
     pub ty: Type,

@@ -5,8 +5,8 @@
 
 use super::builder::{Odds, Val, result_of};
 use super::function::{ENTRY, TASK, Translator};
+use super::parts::Parts;
 use super::plan::Linkage;
-use super::shuffle::Parts;
 use crate::ir::program::{Field, FunctionId, ImportId, Service, Value, type_code};
 use crate::ir::{Kind, Math, Prim, Type};
 use crate::requests;
@@ -16,6 +16,33 @@ use std::mem::offset_of;
 
 /// The size of a handle, and the alignment of everything in a closure.
 const WORD: usize = 8;
+
+/// The C library's name for each function, on `f64`.
+const C_MATH: [(Math, &str); 16] = [
+    (Math::Sin, "sin"),
+    (Math::Cos, "cos"),
+    (Math::Tan, "tan"),
+    (Math::Asin, "asin"),
+    (Math::Acos, "acos"),
+    (Math::Atan, "atan"),
+    (Math::Atan2, "atan2"),
+    (Math::Sinh, "sinh"),
+    (Math::Cosh, "cosh"),
+    (Math::Tanh, "tanh"),
+    (Math::Asinh, "asinh"),
+    (Math::Acosh, "acosh"),
+    (Math::Atanh, "atanh"),
+    (Math::Exp, "exp"),
+    (Math::Log, "log"),
+    (Math::Pow, "pow"),
+];
+
+/// Whether this back end may itself call a C function of this name.
+pub fn is_library_symbol(symbol: &str) -> bool {
+    let stem = symbol.strip_suffix('f').unwrap_or(symbol);
+    let chosen_by_llvm = ["memcpy", "memset", "fma", "floor", "ceil", "trunc", "nearbyint"];
+    C_MATH.iter().map(|(_, name)| name).chain(&chosen_by_llvm).any(|name| *name == stem)
+}
 
 impl<'c> Translator<'_, 'c> {
     /// A handle is in `argv` itself; anything else is pointed to.
@@ -98,25 +125,8 @@ impl<'c> Translator<'_, 'c> {
     }
 
     pub fn math(&self, function: Math, ty: Type, operands: &[Val<'c>]) -> Val<'c> {
-        let name = match function {
-            Math::Sin => "sin",
-            Math::Cos => "cos",
-            Math::Tan => "tan",
-            Math::Asin => "asin",
-            Math::Acos => "acos",
-            Math::Atan => "atan",
-            Math::Atan2 => "atan2",
-            Math::Sinh => "sinh",
-            Math::Cosh => "cosh",
-            Math::Tanh => "tanh",
-            Math::Asinh => "asinh",
-            Math::Acosh => "acosh",
-            Math::Atanh => "atanh",
-            Math::Exp => "exp",
-            Math::Log => "log",
-            Math::Pow => "pow",
-            _ => unreachable!("{function:?} is not in the C library"),
-        };
+        let known = C_MATH.iter().find(|(known, _)| *known == function);
+        let (_, name) = known.expect("lowering expands what the C library lacks");
         self.call_symbol(&format!("{name}{}", if ty.bits == 32 { "f" } else { "" }), ty, operands)
     }
 

@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Val, result_of};
 use super::function::Translator;
-use super::shuffle::{Parts, whole_type};
+use super::parts::{Parts, whole_type};
 use crate::ir::program::{Inst, Value};
 use crate::ir::{Prim, Range, Type};
 
@@ -30,6 +30,8 @@ enum Method {
     WordPairs,
     /// NEON's `sdot` and `udot`.
     Neon,
+    /// NEON's `saddlp` and `uaddlp`, of bytes.
+    NeonPairs,
 }
 
 impl Method {
@@ -37,7 +39,7 @@ impl Method {
     fn sums(self) -> (usize, Type) {
         match self {
             Method::SumBytes => (8, Type::U64),
-            Method::BytePairs => (2, Type::I16),
+            Method::BytePairs | Method::NeonPairs => (2, Type::I16),
             Method::WordPairs => (2, Type::I32),
             _ => (4, Type::I32),
         }
@@ -115,6 +117,8 @@ impl<'c> Translator<'_, 'c> {
             (features.arm_dot_prod && wide, Method::Neon, [u8, u8]),
             (features.arm_dot_prod && wide, Method::Neon, [i8, i8]),
             (features.arm_dot_prod && wide, Method::Neon, [u8, i8]),
+            (target.is_arm() && terms.b.is_none(), Method::NeonPairs, [u8, u8]),
+            (target.is_arm() && terms.b.is_none(), Method::NeonPairs, [i8, i8]),
         ];
         let swapped = terms.b.map(|b| Terms { a: b, b: Some(terms.a) });
         let usable = candidates.into_iter().filter(|&(available, method, _)| {
@@ -170,8 +174,9 @@ impl<'c> Builder<'_, 'c> {
             let names = ["ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"];
             x86(names, words, &[a, b])
         };
-        let neon = |name, a: Val<'c>, b| {
-            result_of(self.call_intrinsic(name, &[ty, a.ty], &[start, a, b]), ty)
+        let neon = |name, arguments: &[Val<'c>]| {
+            let name = format!("llvm.aarch64.neon.{name}");
+            result_of(self.call_intrinsic(&name, &[ty, a.ty], arguments), ty)
         };
         match method {
             Method::SumBytes => {
@@ -193,12 +198,14 @@ impl<'c> Builder<'_, 'c> {
                 self.apply(Prim::Add, word_pairs(a_even, b_even), word_pairs(a_odd, b_odd))
             }
             Method::WordPairs => word_pairs(a, b),
-            Method::Neon if a.ty.is_signed() => neon("llvm.aarch64.neon.sdot", a, b),
-            Method::Neon if !b.ty.is_signed() => neon("llvm.aarch64.neon.udot", a, b),
+            Method::NeonPairs if a.ty.is_signed() => neon("saddlp", &[a]),
+            Method::NeonPairs => neon("uaddlp", &[a]),
+            Method::Neon if a.ty.is_signed() => neon("sdot", &[start, a, b]),
+            Method::Neon if !b.ty.is_signed() => neon("udot", &[start, a, b]),
             // a * b = (a - 128) * b - (-128) * b, where both new factors are signed bytes.
             Method::Neon => {
                 let [shifted, bias] = [self.apply_int(Prim::Xor, a, -128), self.int(a.ty, -128)]
-                    .map(|a| neon("llvm.aarch64.neon.sdot", a, b));
+                    .map(|a| neon("sdot", &[start, a, b]));
                 self.apply(Prim::Sub, shifted, bias)
             }
         }

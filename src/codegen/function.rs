@@ -1,8 +1,8 @@
 //! Translates the instructions of one function, in order.
 
 use super::builder::{Builder, Built, Odds, Val};
+use super::parts::Parts;
 use super::plan::Plan;
-use super::shuffle::Parts;
 use super::unit::data_symbol;
 use crate::ir::program::{Block, DataId, Function, FunctionId, Inst, Merge, Value};
 use crate::ir::{Prim, Type, deeper};
@@ -223,8 +223,7 @@ impl<'a, 'c> Translator<'a, 'c> {
             self.values[counter.index()] = Parts::from_buf([current]);
             self.block(body).then(|| {
                 let next = builder.apply_int(Prim::Add, current, 1);
-                // The range is not empty, and this form tells LLVM the trip count.
-                (next, builder.unary(Prim::Not, builder.apply(Prim::Eq, next, end)))
+                (next, builder.apply(Prim::Lt, next, end))
             })
         })
     }

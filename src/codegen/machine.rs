@@ -3,16 +3,22 @@
 use crate::{Error, Result, Target};
 use inkwell::OptimizationLevel;
 use inkwell::context::Context;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple,
 };
+use std::ffi::CStr;
 use std::sync::Once;
 
 /// SROA keeps small stack arrays in registers. DCE drops what a fused instruction looked through.
 /// There is no CSE: lowering has done it, and it would undo [`super::narrow`].
 const PASSES: &str = "function(sroa,dce)";
+
+/// The code generator's settings, which LLVM takes only as a command line for the whole process.
+/// Loop strength reduction is slow, and only undoes the addressing that lowering chose.
+const COMMAND_LINE: [&CStr; 2] = [c"hlpipe", c"-disable-lsr"];
 
 /// How hard to try for fast code.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,8 +85,14 @@ impl<'a> Machine<'a> {
 }
 
 fn initialize(target: &Target) -> Option<()> {
+    static SETTINGS: Once = Once::new();
     static X86: Once = Once::new();
     static ARM: Once = Once::new();
+    SETTINGS.call_once(|| {
+        let words = COMMAND_LINE.map(CStr::as_ptr);
+        // SAFETY: the words are static strings, and no machine exists yet to read the settings.
+        unsafe { LLVMParseCommandLineOptions(words.len() as i32, words.as_ptr(), c"".as_ptr()) }
+    });
     let config =
         InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
     match () {

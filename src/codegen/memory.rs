@@ -1,7 +1,7 @@
 //! Loads and stores, plain, masked, gathered and atomic.
 
 use super::builder::{Builder, Built, Odds, Val, result_of};
-use super::shuffle::Parts;
+use super::parts::Parts;
 use crate::ir::{Prim, Type};
 use inkwell::llvm_sys::core::LLVMBuildAtomicRMW;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp as Rmw};

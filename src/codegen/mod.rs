@@ -13,6 +13,7 @@ mod link;
 mod machine;
 mod memory;
 mod narrow;
+mod parts;
 mod plan;
 mod reduce;
 mod shuffle;
@@ -50,8 +51,10 @@ pub fn object(program: &Program, target: &Target, entry: &str) -> Result<Vec<u8>
     if let Some(name) = names.clone().chain([entry]).find(|name| !is_c_identifier(name)) {
         return Err(Error::Invalid(format!("{name:?} is not the name of a C function")));
     }
-    if names.any(|name| name == entry) {
-        return Err(Error::Invalid(format!("{entry:?} names both the pipeline and an import")));
+    if names.any(|name| name == entry) || calls::is_library_symbol(entry) {
+        return Err(Error::Invalid(format!(
+            "{entry:?} names a function that the pipeline may call"
+        )));
     }
     compile_whole(program, target, Linkage::Object { entry }, FileType::Object)
 }

@@ -5,7 +5,7 @@
 //! repeated where it is used.
 
 use super::function::Translator;
-use super::shuffle::Parts;
+use super::parts::Parts;
 use crate::ir::program::{Inst, Value};
 use crate::ir::{Kind, Prim, Range, Type};
 

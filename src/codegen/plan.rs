@@ -32,6 +32,7 @@ pub struct Plan<'a> {
 /// Functions that become one object file.
 #[derive(Default)]
 pub struct Unit {
+    /// Callees come before their callers.
     pub functions: Vec<FunctionId>,
     /// All of them are cold.
     pub cold: bool,
@@ -90,6 +91,7 @@ impl<'a> Plan<'a> {
                 None => units.push(Unit { functions: vec![id], ..Unit::default() }),
             }
         }
+        units.iter_mut().for_each(|unit| unit.functions.sort());
         if !cold.is_empty() {
             units.push(Unit { functions: cold, cold: true, whole: false });
         }

@@ -1,8 +1,8 @@
 //! Combines runs of adjacent lanes, by shuffles that suit any operation.
 
 use super::builder::{Builder, Val};
-use super::shuffle::{Parts, whole_type};
-use crate::ir::{Prim, Type};
+use super::parts::{Parts, whole_type};
+use crate::ir::{Kind, Prim, Type};
 
 impl<'c> Builder<'_, 'c> {
     /// Reduces a vector to this many lanes.
@@ -32,15 +32,6 @@ impl<'c> Builder<'_, 'c> {
         self.apply_parts(prim, &reduced, &leftovers)
     }
 
-    pub fn apply_parts(&self, prim: Prim, a: &[Val<'c>], b: &[Val<'c>]) -> Parts<'c> {
-        a.iter().zip(b).map(|(&a, &b)| self.apply(prim, a, b)).collect()
-    }
-
-    /// Casts each lane to this element type.
-    pub fn cast_parts(&self, parts: &[Val<'c>], element: Type) -> Parts<'c> {
-        parts.iter().map(|&part| self.cast(part, element.with_lanes(part.ty.lanes()))).collect()
-    }
-
     /// Whether every lane of a part is true.
     pub fn all(&self, mask: Val<'c>) -> Val<'c> {
         let full = u64::MAX >> (64 - mask.ty.lanes());
@@ -49,5 +40,11 @@ impl<'c> Builder<'_, 'c> {
 
     fn any(&self, mask: Val<'c>) -> Val<'c> {
         self.apply(Prim::Lt, self.int(Type::U64, 0), self.mask_bits(mask))
+    }
+
+    /// A part of bools as the low bits of a u64.
+    pub fn mask_bits(&self, mask: Val<'c>) -> Val<'c> {
+        let bits = Type::new(Kind::UInt, mask.ty.lanes() as u8);
+        self.cast(self.reinterpret(mask, bits), Type::U64)
     }
 }

@@ -1,53 +1,58 @@
-//! Divides vectors into parts, and moves lanes between them.
+//! Moves lanes between vectors.
 //!
-//! When a vector that is wider than a register has a lane count that is not a power of two, LLVM
-//! takes it from one block to the next lane by lane. So such a vector is never made: 56 lanes are
-//! held as parts of 32, 16 and 8. The parts depend on the lane count alone, so those of the operands
-//! of any lane-wise operation match.
+//! LLVM lowers a shuffle of one or two registers well, and a wider one poorly. So each register of a
+//! result is put together here, from whole registers, two at a time. Where a step can be an
+//! instruction that neighbouring results also need, it is: an interleave or a transpose then becomes
+//! the usual network of zips.
 
 use super::builder::{Builder, Built, Val};
-use crate::ir::{Kind, Type};
+use super::parts::Parts;
+use indexmap::IndexSet;
 use inkwell::types::VectorType;
-use inkwell::values::VectorValue;
-use smallvec::SmallVec;
+use rustc_hash::FxBuildHasher;
 use std::ops::Range;
 
-/// A vector's parts in order, or a scalar.
-pub type Parts<'c> = SmallVec<[Val<'c>; 1]>;
+/// The bytes of a register that the cheapest shuffles stay within.
+const SEGMENT_BYTES: usize = 16;
 
 /// One lane of a part.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Lane<'c> {
     of: Val<'c>,
     index: usize,
 }
 
-/// The type of the vector that has these parts.
-pub fn whole_type(parts: &[Val]) -> Type {
-    parts[0].ty.with_lanes(parts.iter().map(|part| part.ty.lanes()).sum())
+/// A shuffle of two registers that every vector unit has. It takes half of each segment of each.
+#[derive(Clone, Copy)]
+enum Weave {
+    /// Alternates the lanes of the low (0) or high (1) halves.
+    Zip(usize),
+    /// The even (0) or odd (1) lanes of one, and then those of the other.
+    Unzip(usize),
+}
+
+impl Weave {
+    const ALL: [Weave; 4] = [Weave::Zip(0), Weave::Zip(1), Weave::Unzip(0), Weave::Unzip(1)];
+
+    /// Which input a lane of the result comes from, and which lane of it.
+    fn source(self, lane: usize, segment: usize) -> (usize, usize) {
+        let (start, at, half) = (lane - lane % segment, lane % segment, segment / 2);
+        match self {
+            Weave::Zip(which) => (at % 2, start + which * half + at / 2),
+            Weave::Unzip(which) => (at / half, start + at % half * 2 + which),
+        }
+    }
+
+    /// The nth pair to weave, such that repeating the weave leaves lanes in the inputs' order.
+    fn pair(self, n: usize, pairs: usize) -> [usize; 2] {
+        match self {
+            Weave::Zip(_) => [n, n + pairs],
+            Weave::Unzip(_) => [2 * n, 2 * n + 1],
+        }
+    }
 }
 
 impl<'c> Builder<'_, 'c> {
-    /// The lanes of each part. None has more than a register has bytes.
-    pub fn spans(&self, ty: Type) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (most, mut end) = (self.target().vector_bytes(), 0);
-        std::iter::from_fn(move || {
-            let (start, left) = (end, ty.lanes() - end);
-            end += if left < 8 { left } else { most.min(1 << left.ilog2()) };
-            (left > 0).then_some(start..end)
-        })
-    }
-
-    /// Makes each part of a value, from its position, its type and its first lane.
-    pub fn parts(
-        &self,
-        ty: Type,
-        mut make: impl FnMut(usize, Type, usize) -> Val<'c>,
-    ) -> Parts<'c> {
-        let spans = self.spans(ty).enumerate();
-        spans.map(|(part, span)| make(part, ty.with_lanes(span.len()), span.start)).collect()
-    }
-
     /// Picks from the concatenated lanes of the sources, which may have any widths.
     pub fn shuffle(&self, sources: &[Val<'c>], lanes: impl Iterator<Item = usize>) -> Parts<'c> {
         let all: Vec<_> = sources.iter().flat_map(|&source| lanes_of(source)).collect();
@@ -63,21 +68,7 @@ impl<'c> Builder<'_, 'c> {
         self.assemble(&lanes.map(|lane| all[lane.min(all.len() - 1)]).collect::<Vec<_>>())
     }
 
-    /// The same bits in lanes of any size.
-    pub fn reinterpret_parts(&self, source: &[Val<'c>], to: Type) -> Parts<'c> {
-        let (from_bits, to_bits) = (usize::from(source[0].ty.bits), usize::from(to.bits));
-        self.parts(to, |_, ty, first| {
-            let bits = first * to_bits..(first + ty.lanes()) * to_bits;
-            let covering = self.slice(source, bits.start / from_bits..bits.end.div_ceil(from_bits));
-            let lanes = covering.ty.lanes() * from_bits / to_bits;
-            let skipped = bits.start % from_bits / to_bits;
-            let covering = self.reinterpret(covering, to.with_lanes(lanes));
-            self.slice(&[covering], skipped..skipped + ty.lanes())
-        })
-    }
-
-    /// One value that holds these lanes. Each register of it is put together from whole registers,
-    /// two at a time.
+    /// One value that holds these lanes.
     fn assemble(&self, lanes: &[Lane<'c>]) -> Val<'c> {
         let first = lanes[0];
         if lanes.len() == 1 {
@@ -98,19 +89,22 @@ impl<'c> Builder<'_, 'c> {
         }
         let lanes = self.gather_scalars(lanes);
         let widest = lanes.iter().map(|lane| lane.of.ty.lanes()).fold(lanes.len(), usize::max);
-        let (registers, windows) = windows(&lanes, widest.next_power_of_two().min(register));
-        if windows.len() > 2 && lanes.len() == register && self.shuffles_by_halves(first.of.ty) {
+        let width = widest.next_power_of_two().min(register);
+        let (places, starts) = windows(&lanes, width);
+        let registers: Vec<_> = starts.iter().map(|&start| self.window(start, width)).collect();
+        let moved: Vec<_> =
+            places.iter().map(|&(n, index)| Lane { of: registers[n], index }).collect();
+
+        // AVX2 moves lanes between the two segments of a register only in pieces of 32 bits or more.
+        let crosses_dearly = self.target().vector_bytes() == 2 * SEGMENT_BYTES
+            && lanes.len() == register
+            && registers.len() > if first.of.ty.bits < 32 { 2 } else { 3 };
+        let zips =
+            || registers.len() <= register / 2 && self.weave(&moved, &Weave::ALL[..2]).is_some();
+        if crosses_dearly && !first.of.ty.is_bool() && !zips() {
             return self.merge_lanes(&self.line_up_halves(&lanes));
         }
-        let width = widest.next_power_of_two().min(register);
-        let windows: Vec<_> = windows.iter().map(|&start| self.window(start, width)).collect();
-        let moved = |&(window, index): &(usize, usize)| Lane { of: windows[window], index };
-        self.merge_lanes(&registers.iter().map(moved).collect::<Vec<_>>())
-    }
-
-    /// Whether the only cheap shuffles of this element stay within each half of a register.
-    fn shuffles_by_halves(&self, ty: Type) -> bool {
-        self.target().vector_bytes() == 32 && !ty.is_bool() && std::env::var("NOHALF").is_err()
+        self.merge_lanes(&moved)
     }
 
     /// The same lanes, in registers where each lies in the half that the result needs it in.
@@ -146,13 +140,34 @@ impl<'c> Builder<'_, 'c> {
 
     /// Picks from vectors that all have one type.
     fn merge_lanes(&self, lanes: &[Lane<'c>]) -> Val<'c> {
-        let mut inputs: Vec<Val> = Vec::new();
-        for lane in lanes {
-            if !inputs.contains(&lane.of) {
-                inputs.push(lane.of);
-            }
+        match self.weave(lanes, &Weave::ALL) {
+            Some(woven) => self.merge_lanes(&woven),
+            None => self.merge_inputs(lanes, &inputs(lanes)),
         }
-        self.merge_inputs(lanes, &inputs)
+    }
+
+    /// The same lanes in half as many vectors, if a weave of each pair keeps them all.
+    fn weave(&self, lanes: &[Lane<'c>], weaves: &[Weave]) -> Option<Vec<Lane<'c>>> {
+        let (inputs, ty) = (inputs(lanes), lanes[0].of.ty);
+        let (pairs, segment) = (inputs.len() / 2, SEGMENT_BYTES / ty.bytes());
+        if pairs < 2 || inputs.len() % 2 == 1 || ty.lanes() < segment || ty.is_bool() {
+            return None;
+        }
+        weaves.iter().find_map(|&weave| {
+            let pairs: Vec<_> =
+                (0..pairs).map(|n| weave.pair(n, pairs).map(|n| inputs[n])).collect();
+            let mask: Vec<_> = (0..ty.lanes()).map(|lane| weave.source(lane, segment)).collect();
+            let place = |lane: &Lane<'c>| {
+                let pair = pairs.iter().position(|pair| pair.contains(&lane.of))?;
+                let source = (usize::from(pairs[pair][1] == lane.of), lane.index);
+                Some((pair, mask.iter().position(|&kept| kept == source)?))
+            };
+            let places: Vec<_> = lanes.iter().map(place).collect::<Option<_>>()?;
+            let mask = mask.iter().map(|(input, lane)| Some(input * ty.lanes() + lane));
+            let woven: Vec<_> =
+                pairs.iter().map(|&[a, b]| self.permute(a, Some(b), mask.clone())).collect();
+            Some(places.into_iter().map(|(pair, index)| Lane { of: woven[pair], index }).collect())
+        })
     }
 
     /// Puts in place those of the lanes that come from these inputs.
@@ -203,8 +218,7 @@ impl<'c> Builder<'_, 'c> {
         };
         let entries = VectorType::const_vector(&mask.iter().map(entry).collect::<Vec<_>>());
         let first = a.raw.into_vector_value();
-        let second: VectorValue =
-            b.map_or_else(|| first.get_type().get_poison(), |b| b.raw.into_vector_value());
+        let second = b.map_or_else(|| first.get_type().get_poison(), |b| b.raw.into_vector_value());
         let result = self.llvm.build_shuffle_vector(first, second, entries, "").built();
         Val::new(result, a.ty.with_lanes(mask.len()))
     }
@@ -217,12 +231,6 @@ impl<'c> Builder<'_, 'c> {
         let element = self.llvm.build_extract_element(lane.of.raw.into_vector_value(), index, "");
         Val::new(element.built(), lane.of.ty.element())
     }
-
-    /// A part of bools as the low bits of a u64.
-    pub fn mask_bits(&self, mask: Val<'c>) -> Val<'c> {
-        let bits = Type::new(Kind::UInt, mask.ty.lanes() as u8);
-        self.cast(self.reinterpret(mask, bits), Type::U64)
-    }
 }
 
 fn lanes_of(of: Val<'_>) -> impl Iterator<Item = Lane<'_>> {
@@ -232,14 +240,16 @@ fn lanes_of(of: Val<'_>) -> impl Iterator<Item = Lane<'_>> {
 /// Cuts the lanes' vectors into windows of this width. Gives each lane's window and place in it,
 /// and the first lane of each window that is used.
 fn windows<'c>(lanes: &[Lane<'c>], width: usize) -> (Vec<(usize, usize)>, Vec<Lane<'c>>) {
-    let mut starts = Vec::new();
-    let mut place = |lane: &Lane<'c>| {
+    let mut starts = IndexSet::<_, FxBuildHasher>::default();
+    let place = |lane: &Lane<'c>| {
         let start = Lane { index: lane.index - lane.index % width, ..*lane };
-        let window = starts.iter().position(|&known| known == start).unwrap_or_else(|| {
-            starts.push(start);
-            starts.len() - 1
-        });
-        (window, lane.index % width)
+        (starts.insert_full(start).0, lane.index % width)
     };
-    (lanes.iter().map(&mut place).collect(), starts)
+    (lanes.iter().map(place).collect(), starts.into_iter().collect())
+}
+
+/// The vectors that the lanes belong to, in the order of their first use.
+fn inputs<'c>(lanes: &[Lane<'c>]) -> Vec<Val<'c>> {
+    let inputs: IndexSet<_, FxBuildHasher> = lanes.iter().map(|lane| lane.of).collect();
+    inputs.into_iter().collect()
 }

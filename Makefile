@@ -36,6 +36,7 @@ bench: build python
 # Rewrites the examples and test data that only Halide can make.
 data: python
 	$(PEER) python scripts/make_data.py
+	$(PEER) python scripts/make_library_data.py
 
 llvm:
 	@$(INSTALL) g++ llvm-22-dev libpolly-22-dev libffi-dev libzstd-dev zlib1g-dev

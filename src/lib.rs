@@ -1,4 +1,46 @@
 //! A compiler for serialized Halide pipelines.
+//!
+//! Load a `.hlpipe` file, compile it, and run it by name on your own memory, all in safe Rust.
+//!
+//! ```
+//! # #[cfg(feature = "llvm")] {
+//! use hlpipe::{Buffer, Pipeline, Region, args, jit};
+//!
+//! let pipeline = Pipeline::load("examples/blur.hlpipe")?;
+//! let blur = jit::compile(&pipeline)?;
+//!
+//! let input = Buffer::from_fn(&[64, 48, 3], |at| if at[0] < 32 { 0u8 } else { 255 })?;
+//! let mut output = Buffer::<u8>::new(&[64, 48, 3])?;
+//! blur.run(args! { "input" => &input, "blur" => &mut output })?;
+//! assert_eq!(output[[31, 0, 0]], 88);
+//!
+//! // Or have the output allocated, with any padding that the schedule needs.
+//! let output = blur.realize(args! { "input" => &input }, &[64, 48, 3])?.single::<u8>()?;
+//! assert_eq!(output[[32, 0, 0]], 167);
+//!
+//! // Or bind once, and run many times without allocating.
+//! let mut call = blur.bind(args! { "input" => input, "blur" => Region::new(&[64, 48, 3]) })?;
+//! for level in [10u8, 20] {
+//!     call.buffer_mut("input")?.typed()?.fill_with(|_| level);
+//!     call.run()?;
+//!     assert_eq!(call.buffer("blur")?.typed::<u8>()?[[5, 5, 1]], level);
+//! }
+//! # }
+//! # Ok::<(), hlpipe::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | List what a pipeline takes | [`Pipeline::parameters`] |
+//! | Pass planar, interleaved, cropped or flipped memory | [`View`], [`ViewMut`], [`Shape`], and their methods at [`buffer::Strided`] |
+//! | Ask which input an output needs | [`Compiled::query`] |
+//! | Choose a target, or specialize for shapes | [`Options`], [`Variants`] |
+//! | Supply threads, memory, extern functions or a tracer | [`Host`] |
+//! | Cancel a run | [`Call::run_until`] |
+//! | See what was made | [`loop_nest`] |
+//!
+//! Inputs are shared borrows and outputs are exclusive ones, so an output never overlaps another
+//! argument. It keeps its earlier contents wherever the pipeline does not store.
 
 pub mod buffer;
 #[cfg(feature = "llvm")]

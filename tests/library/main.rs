@@ -1,0 +1,45 @@
+//! The library as an application uses it.
+
+#![cfg(feature = "llvm")]
+
+mod arguments;
+mod calls;
+mod formats;
+mod host;
+mod variants;
+
+use hlpipe::{Buffer, Compiled, Error, Options, Pipeline, Result, jit};
+use std::fmt::Debug;
+
+/// A pipeline under `tests/data`.
+fn load(name: &str) -> Pipeline {
+    Pipeline::load(format!("{}/tests/data/{name}.hlpipe", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn compile(name: &str) -> Compiled {
+    jit::compile(&load(name)).unwrap()
+}
+
+fn compile_with(name: &str, options: Options) -> Compiled {
+    jit::compile_with(&load(name), options).unwrap()
+}
+
+/// A 3x3 blur whose output must be at least 8x4.
+const BLUR: &str = "formats/blur.v21";
+
+fn blur_input() -> Buffer<u8> {
+    Buffer::from_fn(&[13, 7], |at| (7 * at[0] * at[0] + 31 * at[1]) as u8).unwrap()
+}
+
+fn sum(buffer: &Buffer<u8>) -> u32 {
+    buffer.to_vec().into_iter().map(u32::from).sum()
+}
+
+/// The code and message of a run that failed.
+#[track_caller]
+fn failure<T: Debug>(result: Result<T>) -> (i32, String) {
+    match result {
+        Err(Error::Run { code, message }) => (code, message),
+        other => panic!("expected a failed run, not {other:?}"),
+    }
+}

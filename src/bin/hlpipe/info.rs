@@ -1,0 +1,140 @@
+//! `hlpipe info`.
+
+use crate::args::{InfoArgs, Named};
+use crate::job::Job;
+use crate::{list, print, run, sizes};
+use anyhow::Result;
+use hlpipe::ir::{Func, Level};
+use hlpipe::{Options, Pipeline, Role, Shape};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+/// A longer cell pushes the rest of its own row aside.
+const WIDEST_COLUMN: usize = 60;
+
+/// What is shown, in either form.
+struct Info {
+    pipeline: Pipeline,
+    /// By name. Empty unless sizes were given.
+    regions: IndexMap<String, Shape>,
+    loop_nest: String,
+}
+
+pub fn info(args: &InfoArgs) -> Result<()> {
+    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let options = Options { target: args.source.target.clone(), ..Options::default() };
+    let loop_nest = hlpipe::loop_nest(&pipeline, &options)?;
+    let regions = regions(&pipeline, args, options)?;
+    let info = Info { pipeline, regions, loop_nest };
+    print(&if args.json { format!("{:#}\n", info.json()) } else { info.text() })
+}
+
+fn regions(
+    pipeline: &Pipeline,
+    args: &InfoArgs,
+    options: Options,
+) -> Result<IndexMap<String, Shape>> {
+    let mut bindings = args.bindings.clone();
+    if bindings.is_empty() {
+        return Ok(IndexMap::new());
+    }
+    for input in pipeline.parameters().into_iter().filter(|p| p.role == Role::Input) {
+        if bindings.values.iter().all(|entry| entry.name != input.name) {
+            bindings.values.push(Named { name: input.name, value: "zeros".into() });
+        }
+    }
+    let mut job = Job::new(pipeline, &bindings)?;
+    let compiled = run::prepare(pipeline, options)?;
+    sizes::settle(&mut job, pipeline, &compiled)?;
+    sizes::query(&job, &job.outputs, &compiled)
+}
+
+impl Info {
+    fn text(&self) -> String {
+        let arguments = self.pipeline.parameters().into_iter().map(|parameter| {
+            let rank = format!(", {}-dimensional", parameter.rank);
+            let rank = if parameter.role == Role::Scalar { "" } else { &rank };
+            let region = self.regions.get(&parameter.name).map(|region| {
+                format!("min {} extent {}", list(&region.mins()), list(&region.extents()))
+            });
+            let (role, ty) = (role_name(parameter.role).into(), format!("{}{rank}", parameter.ty));
+            [parameter.name, role, ty, region.unwrap_or_default()]
+        });
+        let funcs = self.pipeline.funcs.iter().map(|func| {
+            let stages = match func.stages.len() - 1 {
+                _ if func.external.is_some() => "extern".into(),
+                0 => String::new(),
+                1 => "1 update".into(),
+                updates => format!("{updates} updates"),
+            };
+            let head = format!("{}({})", func.name, self.variables(func).join(", "));
+            [head, type_names(func).join(", "), self.compute_level(func), stages]
+        });
+        let (arguments, funcs) = (table(arguments.collect()), table(funcs.collect()));
+        let loop_nest: String = self.loop_nest.lines().map(|line| format!("  {line}\n")).collect();
+        format!("Arguments\n{arguments}\nFuncs\n{funcs}\nLoop nest\n{loop_nest}")
+    }
+
+    fn json(&self) -> Value {
+        let arguments = self.pipeline.parameters().into_iter().map(|parameter| {
+            let region = self.regions.get(&parameter.name);
+            json!({
+                "name": parameter.name,
+                "kind": role_name(parameter.role),
+                "type": parameter.ty.to_string(),
+                "dimensions": parameter.rank,
+                "region": region.map(|region| json!({"min": region.mins(), "extent": region.extents()})),
+            })
+        });
+        let funcs = self.pipeline.funcs.iter().map(|func| {
+            json!({
+                "name": func.name,
+                "variables": self.variables(func),
+                "types": type_names(func),
+                "compute": self.compute_level(func),
+                "updates": func.stages.len() - 1,
+                "extern": func.external.as_ref().map(|stage| &*stage.name),
+            })
+        });
+        let (arguments, funcs) = (Value::from_iter(arguments), Value::from_iter(funcs));
+        json!({"arguments": arguments, "funcs": funcs, "loop_nest": self.loop_nest})
+    }
+
+    fn variables(&self, func: &Func) -> Vec<&str> {
+        func.vars.iter().map(|&var| self.pipeline.exprs.name(var)).collect()
+    }
+
+    fn compute_level(&self, func: &Func) -> String {
+        match &func.schedule.compute {
+            Level::Inline if !func.is_output() => "inline".into(),
+            Level::Inline | Level::Root => "root".into(),
+            Level::At { func, var, .. } => format!("at {}.{var}", self.pipeline[*func].name),
+        }
+    }
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Scalar => "scalar",
+        Role::Input => "input",
+        Role::Output => "output",
+    }
+}
+
+fn type_names(func: &Func) -> Vec<String> {
+    func.types.iter().map(ToString::to_string).collect()
+}
+
+/// Indented lines with aligned columns.
+fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].len()).max().unwrap_or(0).min(WIDEST_COLUMN)
+    };
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells: String =
+            row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,130 @@
+//! `hlpipe run`.
+
+use crate::args::{Bindings, JobArgs};
+use crate::files::Staged;
+use crate::job::Job;
+use crate::{report, sizes};
+use anyhow::{Context, Result, ensure};
+use hlpipe::{Compiled, Host, Options, Pipeline, Role};
+use indicatif::ProgressBar;
+use std::collections::HashSet;
+use std::path::Path;
+
+pub fn once(args: &JobArgs) -> Result<()> {
+    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let job = Job::new(&pipeline, &args.bindings)?;
+    job.expect_files()?;
+    let mut staged = Staged::default();
+    let compiled = prepare(&pipeline, options(args, Some(&job), &mut staged)?)?;
+    execute(job, &pipeline, &compiled, args, staged)
+}
+
+/// Runs the same code for each file, and carries on past those that fail.
+pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
+    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let batch: Vec<_> = files.iter().map(|file| substitute(&args.bindings, file)).collect();
+    check_outputs_differ(&pipeline, &batch)?;
+    let mut trace = Staged::default();
+    let compiled = prepare(&pipeline, Options { lazy: false, ..options(args, None, &mut trace)? })?;
+
+    let progress = ProgressBar::new(files.len() as u64);
+    let mut failures = 0;
+    for (file, bindings) in progress.wrap_iter(files.iter().zip(&batch)) {
+        let outcome = Job::new(&pipeline, bindings).and_then(|job| {
+            job.expect_files()?;
+            execute(job, &pipeline, &compiled, args, Staged::default())
+        });
+        if let Err(error) = outcome.with_context(|| format!("for {file}")) {
+            progress.suspend(|| report(&error));
+            failures += 1;
+        }
+    }
+    ensure!(failures == 0, "{failures} of {} files failed", files.len());
+    trace.commit()
+}
+
+/// Code is compiled when a call first needs it. It is specialized for the inputs and scalars of the
+/// job unless sizes are still to be found, so that one compile serves the queries and the run.
+pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result<Options> {
+    let (target, host) = (args.source.target.clone(), host(args, staged)?);
+    let mut options = Options { target, host, lazy: true, ..Options::default() };
+    if let Some(job) = job.filter(|job| !args.generic && job.is_sized()) {
+        options.scalars.extend(job.scalars.iter().cloned());
+        for input in &job.inputs {
+            let exact = input.shape()?.dims().iter().map(|dim| dim.map(Some)).collect();
+            options.shapes.insert(input.parameter.name.clone(), exact);
+        }
+    }
+    Ok(options)
+}
+
+/// Hands the pipeline to this build's back end.
+pub fn prepare(pipeline: &Pipeline, options: Options) -> Result<Compiled> {
+    cfg_select! {
+        feature = "llvm" => Ok(hlpipe::jit::compile_with(pipeline, options)?),
+        _ => {
+            let _ = (pipeline, options);
+            Err(hlpipe::Error::Unsupported("compiling in a build without LLVM".into()).into())
+        }
+    }
+}
+
+fn host(args: &JobArgs, staged: &mut Staged) -> Result<Host> {
+    let mut host = Host::new();
+    if let Some(count) = args.threads {
+        host = host.threads(count.into());
+    }
+    if let Some(bytes) = args.max_memory {
+        host = host.memory_limit(bytes);
+    }
+    if let Some(path) = &args.trace {
+        host = host.trace_to(staged.create(path)?);
+    }
+    if let Some(folder) = &args.debug_dir {
+        host = host.debug_directory(folder);
+    }
+    for library in &args.link {
+        // SAFETY: by naming a library the user vouches for it and for the pipeline, as --help says.
+        host = unsafe { host.library(library) }?;
+    }
+    Ok(host)
+}
+
+fn execute(
+    mut job: Job,
+    pipeline: &Pipeline,
+    compiled: &Compiled,
+    args: &JobArgs,
+    mut staged: Staged,
+) -> Result<()> {
+    sizes::settle(&mut job, pipeline, compiled)?;
+    let mut call = job.bind(compiled, args.max_memory)?;
+    job.load(&mut call)?;
+    call.run()?;
+    job.save(&call, &mut staged)?;
+    staged.commit()
+}
+
+fn substitute(bindings: &Bindings, file: &str) -> Bindings {
+    let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy();
+    let mut bindings = bindings.clone();
+    for entry in &mut bindings.values {
+        // Split first, so that braces in the file's own name stay as they are.
+        let parts: Vec<_> =
+            entry.value.split("{}").map(|part| part.replace("{stem}", &stem)).collect();
+        entry.value = parts.join(file);
+    }
+    bindings
+}
+
+fn check_outputs_differ(pipeline: &Pipeline, batch: &[Bindings]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for entry in batch.iter().flat_map(|bindings| &bindings.values) {
+        ensure!(
+            pipeline.parameter(&entry.name)?.role != Role::Output || seen.insert(&entry.value),
+            "{} would be written twice; make each name differ with {{stem}} or {{}}",
+            entry.value
+        );
+    }
+    Ok(())
+}

@@ -3,7 +3,6 @@
 Run it as `make data`.
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import halide as hl
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"
@@ -37,7 +36,9 @@ TYPES = {
 def main() -> None:
     write_examples()
     write_workloads(DATA / "workloads")
-    pipelines = [copy, copy_grey, copy_floats, every_type, every_scalar, total, rounded_up, valid_sum, debugged]
+    write_odd_pictures(DATA / "cli")
+    pipelines = [copy, copy_grey, copy_floats, every_type, every_scalar]
+    pipelines += [total, rounded_up, valid_sum, debugged, calls_twice]
     # A process for each, since Halide appends $N to a name that the process has used before.
     with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         pool.map(write_pipeline, pipelines, chunksize=1)
@@ -63,8 +64,19 @@ def write_workloads(folder: Path) -> None:
             sys.exit(f"{case.name}: {why}")
 
 
+def write_odd_pictures(folder: Path) -> None:
+    """Files of kinds that the tests cannot write."""
+    indexed = Image.frombytes("P", (2, 1), bytes([1, 0]))
+    indexed.putpalette([10, 20, 30, 40, 50, 60])
+    indexed.save(folder / "palette.png")
+
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # shown a quarter turn clockwise
+    black_then_white = Image.frombytes("L", (16, 8), bytes([0] * 8 + [255] * 8) * 8)
+    black_then_white.save(folder / "on_its_side.jpg", exif=exif)
+
+
 def write_pipeline(build: Callable[[], list[hl.Func]]) -> None:
-    os.makedirs(DATA / "cli", exist_ok=True)
     hl.serialize_pipeline(hl.Pipeline(build()), str(DATA / f"cli/{build.__name__}.hlpipe"))
 
 
@@ -116,8 +128,8 @@ def rounded_up() -> list[hl.Func]:
 def valid_sum() -> list[hl.Func]:
     """A stencil with no boundary condition, whose output is smaller than its input."""
     image, rows, out = hl.ImageParam(hl.UInt(16), 2, "input"), hl.Func("rows"), hl.Func("out")
-    rows[x, y] = image[x - 1, y] + image[x + 1, y]
-    out[x, y] = rows[x, y] + rows[x, y + 1]
+    rows[x, y] = hl.u32(image[x - 1, y]) + image[x + 1, y]
+    out[x, y] = hl.u16(rows[x, y] + rows[x, y + 1])
     rows.compute_root().store_in(hl.MemoryType.Heap)
     return [out]
 
@@ -129,6 +141,14 @@ def debugged() -> list[hl.Func]:
     out[x] = squares[x] + 1
     squares.compute_root().debug_to_file("squares.npy")
     return [out.trace_stores()]
+
+
+def calls_twice() -> list[hl.Func]:
+    """Needs tests/data/cli/twice.c."""
+    doubled, out = hl.funcs("doubled out")
+    doubled.define_extern("twice", [], hl.Int(32), 1)
+    out[x] = doubled[x]
+    return [out]
 
 
 if __name__ == "__main__":

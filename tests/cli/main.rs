@@ -1,0 +1,83 @@
+//! Tests of the binary, as a user runs it. `make data` writes the pipelines that they read.
+
+#![cfg(feature = "llvm")]
+
+mod arrays;
+mod cases;
+mod commands;
+mod npy;
+#[cfg(feature = "image")]
+mod pictures;
+mod refusals;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+fn data(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
+}
+
+/// An empty working directory.
+struct Folder(TempDir);
+
+/// How a process ended.
+#[derive(Debug)]
+struct Outcome {
+    status: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn new() -> Folder {
+        Folder(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn files(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(&self.0).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// Runs a line of words, where `@path` stands for `tests/data/path.hlpipe`.
+    fn hlpipe(&self, line: &str) -> Outcome {
+        self.hlpipe_with(line.split_whitespace().map(|word| match word.strip_prefix('@') {
+            Some(name) => data(&format!("{name}.hlpipe")).display().to_string(),
+            None => word.to_owned(),
+        }))
+    }
+
+    fn hlpipe_with(&self, words: impl IntoIterator<Item = String>) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hlpipe"));
+        let output =
+            command.args(words).current_dir(&self.0).env("HLPIPE_CACHE", "off").output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Outcome {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+impl Outcome {
+    /// Gives the standard output.
+    #[track_caller]
+    fn succeeds(self) -> String {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    fn fails(self, status: i32, phrase: &str) {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
+    }
+}

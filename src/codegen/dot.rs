@@ -16,7 +16,7 @@ struct Terms {
 /// A way to sum each short run of terms exactly.
 #[derive(Clone, Copy, PartialEq)]
 enum Method {
-    /// x86's `psadbw`, against zero.
+    /// x86's `psadbw`, which sums the distances between two vectors.
     SumBytes,
     /// x86's `vpdpbusd`.
     Vnni,
@@ -59,10 +59,15 @@ impl<'c> Translator<'_, 'c> {
         if accumulator.is_some() && (method, run) != (Method::Vnni, 4) {
             return None;
         }
-        let a = self.narrowed(terms.a, types[0]);
-        let b = match terms.b {
+        let (a, b, neutral) = match (method, self.distance(terms.a)) {
+            (Method::SumBytes, Some([a, b])) => (a, Some(b), 0),
+            (Method::SumBytes, None) => (terms.a, None, 0),
+            _ => (terms.a, terms.b, 1),
+        };
+        let a = self.narrowed(a, types[0]);
+        let b = match b {
             Some(b) => self.narrowed(b, types[1]),
-            None => builder.parts(types[1].with_lanes(lanes), |_, ty, _| builder.int(ty, 1)),
+            None => builder.parts(types[1].with_lanes(lanes), |_, ty, _| builder.int(ty, neutral)),
         };
         let sums = builder.sum_registers(method, &a, &b, accumulator.map(|sum| self.parts(sum)));
         Some(builder.reduce(Prim::Add, &builder.cast_parts(&sums, ty), ty.lanes()))
@@ -70,8 +75,8 @@ impl<'c> Translator<'_, 'c> {
 
     fn terms(&self, source: Value) -> Terms {
         let value = self.unwidened(source);
-        if let Some(Inst::Compute { prim: Prim::Mul, operands, .. }) = self.definition(value)
-            && let (ty, &[a, b]) = (self.function.ty(value), &operands[..])
+        let ty = self.function.ty(value);
+        if let Some([a, b]) = self.operands(Prim::Mul, value)
             && ty.bits <= 32
             // A product that wraps must do so as the sum does.
             && (ty.bits == self.function.ty(source).bits
@@ -80,6 +85,22 @@ impl<'c> Translator<'_, 'c> {
             return Terms { a, b: Some(b) };
         }
         Terms { a: value, b: None }
+    }
+
+    /// The bytes that this is the distance between, in the form that `absd` is expanded to.
+    fn distance(&self, value: Value) -> Option<[Value; 2]> {
+        let [up, down] = self.operands(Prim::Or, value)?;
+        let [a, b] = self.operands(Prim::SaturatingSub, up)?;
+        let is_byte = self.function.ty(value).element() == Type::U8;
+        (is_byte && self.operands(Prim::SaturatingSub, down)? == [b, a]).then_some([a, b])
+    }
+
+    /// The operands of a value, if this prim makes it.
+    fn operands(&self, wanted: Prim, value: Value) -> Option<[Value; 2]> {
+        match self.definition(value)? {
+            Inst::Compute { prim, operands, .. } if *prim == wanted => operands[..].try_into().ok(),
+            _ => None,
+        }
     }
 
     /// The best method, with the terms in the order that it takes them, and their types.
@@ -181,7 +202,7 @@ impl<'c> Builder<'_, 'c> {
         match method {
             Method::SumBytes => {
                 let names = ["sse2.psad.bw", "avx2.psad.bw", "avx512.psad.bw.512"];
-                x86(names, ty, &[a, self.int(a.ty, 0)])
+                x86(names, ty, &[a, b])
             }
             Method::Vnni => {
                 let names = ["avx512.vpdpbusd.128", "avx512.vpdpbusd.256", "avx512.vpdpbusd.512"];

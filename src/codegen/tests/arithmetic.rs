@@ -152,6 +152,27 @@ fn casts() {
 }
 
 #[test]
+fn halves_convert_in_hardware() {
+    let mut kernel = Kernel::default();
+    for count in [1, 3, 24] {
+        let floats: Vec<_> = (0..count).map(|lane| 0.1 + lane as f32).collect();
+        let halves: Vec<_> = floats.iter().map(|&float| half::f16::from_f32(float)).collect();
+        let half_bits: Vec<_> = halves.iter().map(|half| half.to_bits().into()).collect();
+        let (wide, narrow) =
+            (kernel.input(Type::F32, &bits(floats)), kernel.input(Type::U16, &half_bits));
+        let rounded = kernel.sketch.cast(wide, Type::F16);
+        let rounded =
+            kernel.sketch.compute(Prim::Reinterpret, Type::U16.with_lanes(count), &[rounded]);
+        kernel.expect("rounding", rounded, half_bits);
+        let narrow =
+            kernel.sketch.compute(Prim::Reinterpret, Type::F16.with_lanes(count), &[narrow]);
+        let widened = kernel.sketch.cast(narrow, Type::F32);
+        kernel.expect("widening", widened, bits(halves.iter().map(|half| half.to_f32())));
+    }
+    kernel.check_where(|target| target.features.f16c || target.is_arm());
+}
+
+#[test]
 fn what_llvm_would_poison_is_one_definite_value() {
     let mut kernel = Kernel::default();
     for lanes in [1, 8] {

@@ -84,6 +84,10 @@ fn dot_products() {
             sketch.reduce(Prim::Add, terms, 64 / run)
         })
     };
+    let distances = lanewise(&[Type::U8.with_lanes(32); 2], |sketch, inputs| {
+        sketch.distances(inputs[0], inputs[1], 4)
+    });
+    selects(&distances, &[(AVX2, "vpsadbw", 7)]);
     selects(&sums(37, 2), &[(AVX2, "vpmaddubsw", 9)]);
     selects(&sums(1, 64), &[(AVX2, "vpsadbw", 17), (NEON, "uadalp", 20)]);
     selects(&sums(1, 2), &[(NEON, "uaddlp", 14)]);

@@ -76,6 +76,14 @@ impl Sketch {
         self.define(ty, |result| Inst::Reduce { result, prim, source })
     }
 
+    /// The sums of runs of the distances between bytes.
+    fn distances(&mut self, a: Value, b: Value, lanes: usize) -> Value {
+        let [up, down] = [(a, b), (b, a)].map(|(a, b)| self.apply(Prim::SaturatingSub, a, b));
+        let distances = self.apply(Prim::Or, up, down);
+        let wide = self.cast(distances, Type::U32);
+        self.reduce(Prim::Add, wide, lanes)
+    }
+
     fn offset(&mut self, pointer: Value, count: Value, size: usize) -> Value {
         self.define(Type::HANDLE, |result| Inst::Offset {
             result,
@@ -194,9 +202,14 @@ impl Kernel {
     }
 
     fn check(self) {
+        self.check_where(|_| true);
+    }
+
+    fn check_where(self, applies: fn(&Target) -> bool) {
         let mut program = self.sketch.program();
         let usual = ["x86-64-linux", SSE41, AVX2, SKYLAKE, SAPPHIRE, NEON, NEON_DOT];
-        for (name, cold) in usual.map(|name| (name, false)).into_iter().chain([("host", true)]) {
+        let builds = usual.map(|name| (name, false)).into_iter().chain([("host", true)]);
+        for (name, cold) in builds.filter(|(name, _)| applies(&target(name))) {
             program.functions[0].cold = cold;
             if !target(name).runs_on_host() {
                 assert!(super::object(&program, &target(name), "kernel").is_ok());

@@ -164,6 +164,19 @@ fn weighted_and_plain_sums_are_exact() {
 }
 
 #[test]
+fn sums_of_distances_are_exact() {
+    let mut kernel = Kernel::default();
+    let (a, b) = (samples(Type::U8, 40, 19), samples(Type::U8, 40, 20));
+    let [x, y] = [&a, &b].map(|lanes| kernel.input(Type::U8, lanes));
+    let distances: Vec<_> = a.iter().zip(&b).map(|(a, b)| (a - b).abs()).collect();
+    for run in [4, 8, 40] {
+        let sums = kernel.sketch.distances(x, y, 40 / run);
+        kernel.expect("distances", sums, distances.chunks(run).map(|run| run.iter().sum()));
+    }
+    kernel.check();
+}
+
+#[test]
 fn masks_choose_what_is_touched() {
     let mut kernel = Kernel::default();
     for (ty, count) in [(Type::U8, 73), (Type::I16, 19), (Type::U32, 9), (Type::U64, 4)] {

@@ -5,6 +5,7 @@ use crate::buffer::{Buffer, Element, Scalar, Shape, View, ViewMut};
 use crate::ir::{Dimension, Kind, Type};
 use crate::runtime::abi::{Descriptor, Dim, ElementType};
 use crate::{Error, Result};
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::slice;
 
@@ -35,8 +36,8 @@ pub struct Stage<'a> {
 enum Argument<'a> {
     Scalar(Scalar),
     Text(&'a CStr),
-    /// A buffer without memory, whose shape may be changed.
-    Question(&'a mut [Dim]),
+    /// A buffer without memory, whose shape may be changed. One may be passed twice.
+    Question(&'a [Cell<Dim>]),
     Input(View<'a>),
     /// The view is absent once it has been handed out.
     Output(Shape, Option<ViewMut<'a>>),
@@ -67,7 +68,7 @@ impl<'a> Stage<'a> {
     /// The shape of any buffer. In a query, an output's is the region that is wanted.
     pub fn shape(&self, position: usize) -> Result<Shape> {
         match self.arguments.get(position) {
-            Some(Argument::Question(dims)) => Shape::new(dims.iter().map(|&dim| dim.into())),
+            Some(Argument::Question(dims)) => Shape::new(dims.iter().map(|dim| dim.get().into())),
             Some(Argument::Input(view)) => Ok(view.shape().clone()),
             Some(Argument::Output(shape, _)) => Ok(shape.clone()),
             _ => Err(is_not(position, "a buffer")),
@@ -81,9 +82,9 @@ impl<'a> Stage<'a> {
         if (mins.len(), extents.len()) != (rank, rank) {
             return Err(Error::Argument(format!("argument {position} has {rank} dimensions")));
         }
-        if let Argument::Question(dims) = &mut self.arguments[position] {
-            for (dim, (&min, &extent)) in dims.iter_mut().zip(mins.iter().zip(extents)) {
-                *dim = Dim { min, extent, ..*dim };
+        if let Argument::Question(dims) = self.arguments[position] {
+            for (dim, (&min, &extent)) in dims.iter().zip(mins.iter().zip(extents)) {
+                dim.set(Dim { min, extent, ..dim.get() });
             }
         }
         Ok(())
@@ -143,9 +144,9 @@ impl<'a> Argument<'a> {
         };
         if descriptor.host.is_null() {
             return Ok(Argument::Question(match descriptor.rank {
-                0 => &mut [],
+                0 => &[],
                 // SAFETY: a descriptor without memory is there for the callee to fill in.
-                rank => unsafe { slice::from_raw_parts_mut(descriptor.dims, rank as usize) },
+                rank => unsafe { slice::from_raw_parts(descriptor.dims.cast(), rank as usize) },
             }));
         }
         // SAFETY: the descriptor is valid, and nothing writes to its memory while `view` is used.

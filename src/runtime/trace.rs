@@ -2,6 +2,7 @@
 
 use super::abi::ElementType;
 use super::format::Value;
+use std::borrow::Cow;
 use std::fmt;
 
 /// Something that a traced pipeline did. It displays as the line that Halide prints.
@@ -21,7 +22,7 @@ pub struct TraceEvent<'a> {
     pub values: &'a [u64],
     /// For a load or store, the lanes of each dimension in turn; for a region, each min and extent.
     pub coordinates: Vec<i32>,
-    pub tag: &'a str,
+    pub tag: Cow<'a, str>,
 }
 
 /// Halide's `halide_trace_event_code_t`.
@@ -54,7 +55,12 @@ impl<'a> Site<'a> {
         let Site { kind, ty, value_index, func, tag } = self;
         let has_value = matches!(kind, TraceKind::Load | TraceKind::Store);
         let (values, rest) = words[1..].split_at(if has_value { ty.lanes.into() } else { 0 });
-        let (parent, coordinates) = (words[0] as i32, rest.iter().map(|&c| c as i32).collect());
+        let (parent, mut tag) = (words[0] as i32, Cow::from(tag));
+        let mut coordinates: Vec<i32> = rest.iter().map(|&word| word as i32).collect();
+        if kind == TraceKind::Tag {
+            // A tag has no coordinates; these are the end of its text, which only the run can know.
+            tag.to_mut().extend(coordinates.drain(..).map(|number| format!(" {number}")));
+        }
         TraceEvent { id, parent, kind, func, ty, value_index, values, coordinates, tag }
     }
 }
@@ -77,7 +83,7 @@ impl TraceEvent<'_> {
         for lane in 0..usize::from(self.ty.lanes) {
             packet.extend(&self.values.get(lane).unwrap_or(&0).to_le_bytes()[..self.ty.bytes()]);
         }
-        for text in [self.func, self.tag] {
+        for text in [self.func, &self.tag] {
             packet.extend(text.bytes().take_while(|&byte| byte != 0).chain([0]));
         }
         let size = packet.len().next_multiple_of(4);

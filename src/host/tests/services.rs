@@ -24,11 +24,14 @@ fn prints_and_trace_events_reach_the_host() -> Result<()> {
         tag: tag.into(),
     };
     let ids = [
-        rig.ask(trace(program::TraceEvent::Tag, "note"), &[0])?,
+        rig.ask(trace(program::TraceEvent::Tag, "note"), &[0, 8, 9])?,
         rig.ask(trace(program::TraceEvent::Load, ""), &[1, 1.5f32.to_bits().into(), 3, 4])?,
     ];
     assert_eq!(ids, [1, 2]);
-    assert_eq!(*lock(&printed), "-2 is i16\nTag f.0() tag = \"note\"\nLoad f.0(3, 4) = 1.500000\n");
+    assert_eq!(
+        *lock(&printed),
+        "-2 is i16\nTag f.0() tag = \"note 8 9\"\nLoad f.0(3, 4) = 1.500000\n"
+    );
     Ok(())
 }
 

@@ -121,7 +121,7 @@ fn tiff(ty: Type, extents: &[i32], bytes: usize) -> Option<Vec<u8>> {
             (277, SHORT, vec![channels]),
             (278, LONG, vec![height]),
             (279, LONG, vec![strip; samples]),
-            (284, SHORT, vec![2]), // Planar.
+            (284, SHORT, vec![channels.min(2)]), // Planar, unless there is only one plane.
             (339, SHORT, vec![format; samples]),
             (32997, LONG, vec![depth]),
         ];

@@ -39,7 +39,7 @@ data: python
 	$(PEER) python scripts/make_library_data.py
 
 llvm:
-	@$(INSTALL) g++ llvm-22-dev libpolly-22-dev libffi-dev libzstd-dev zlib1g-dev
+	@$(INSTALL) g++ llvm-22-dev libzstd-dev zlib1g-dev
 
 python:
 	@$(INSTALL) g++ python3-venv

@@ -1,27 +1,56 @@
-//! Says what to install if LLVM is missing.
+//! Links LLVM statically, or says what to install.
+//!
+//! llvm-sys could link it, but where LLVM is missing it fails before this script can speak.
 
 use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// As llvm-sys reads it.
 const PREFIX: &str = "LLVM_SYS_221_PREFIX";
 
 fn main() {
     println!("cargo::rerun-if-env-changed={PREFIX}");
-    let wanted = env::var_os("CARGO_FEATURE_LLVM").is_some();
-    let found = env::var_os(PREFIX).is_some()
-        || ["llvm-config-22", "llvm-config22", "llvm-config"].iter().any(is_llvm_22);
-    if wanted && !found {
+    if env::var_os("CARGO_FEATURE_LLVM").is_some() && link_llvm().is_none() {
         println!(
-            "cargo::error=hlpipe needs LLVM 22. On Debian 12: `apt-get install llvm-22-dev \
-             libpolly-22-dev libffi-dev libzstd-dev zlib1g-dev`. Elsewhere, set {PREFIX} to where \
-             it is installed. To do without it, build with --no-default-features."
+            "cargo::error=hlpipe needs LLVM 22 with its static libraries. On Debian 12, run \
+             `apt-get install llvm-22-dev libzstd-dev zlib1g-dev`. Elsewhere, set {PREFIX} to \
+             where it is installed. To do without it, build with --no-default-features."
         );
     }
 }
 
-fn is_llvm_22(llvm_config: &&str) -> bool {
-    Command::new(llvm_config)
-        .arg("--version")
-        .output()
-        .is_ok_and(|out| out.stdout.starts_with(b"22."))
+fn link_llvm() -> Option<()> {
+    let candidates = match env::var_os(PREFIX) {
+        Some(prefix) => vec![Path::new(&prefix).join("bin/llvm-config")],
+        None => vec![PathBuf::from("llvm-config-22"), PathBuf::from("llvm-config")],
+    };
+    let is_22 = |path: &&PathBuf| ask(path, &["--version"]).is_some_and(|v| v.starts_with("22."));
+    let llvm_config = candidates.iter().find(is_22)?;
+
+    println!("cargo::rustc-link-search=native={}", ask(llvm_config, &["--libdir"])?.trim());
+    let components = ["--link-static", "--libs", "all-targets", "orcjit", "passes"];
+    for name in names(&ask(llvm_config, &components)?) {
+        // Bundling would copy hundreds of megabytes into this crate's rlib.
+        println!("cargo::rustc-link-lib=static:-bundle={name}");
+    }
+    let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
+    let system = ask(llvm_config, &["--link-static", "--system-libs"])?;
+    for name in names(&system).chain([if is_apple { "c++" } else { "stdc++" }]) {
+        println!("cargo::rustc-link-lib={name}");
+    }
+    Some(())
+}
+
+fn ask(llvm_config: &Path, flags: &[&str]) -> Option<String> {
+    let output = Command::new(llvm_config).args(flags).output().ok()?;
+    String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+}
+
+/// The libraries in a list of `-lNAME` and `/path/libNAME.so`.
+fn names(list: &str) -> impl Iterator<Item = &str> {
+    list.split_whitespace().filter_map(|word| {
+        word.strip_prefix("-l")
+            .or_else(|| Path::new(word).file_stem()?.to_str()?.strip_prefix("lib"))
+    })
 }

@@ -73,8 +73,8 @@ fn traces_and_debug_files_go_where_they_are_told() {
     let folder = Folder::new();
     fs::create_dir(folder.path("debug")).unwrap();
     let line = "run @cli/debugged out=out.npy --extent out=4 --trace trace.bin";
-    folder.hlpipe(line).fails(1, "debug");
-    assert_eq!(folder.files(), ["debug"]);
+    folder.hlpipe(line).succeeds();
+    assert_eq!(folder.files(), ["debug", "out.npy", "trace.bin"]);
 
     folder.hlpipe(&format!("{line} --debug-dir debug")).succeeds();
     assert_eq!(Npy::load(folder.path("debug/squares.npy")).numbers(), [0.0, 1.0, 4.0, 9.0]);

@@ -94,6 +94,18 @@ fn a_photograph_is_turned_upright() {
 }
 
 #[test]
+fn a_picture_that_is_cut_short_is_refused() {
+    let folder = Folder::new();
+    for name in ["in.jpg", "in.png", "in.tif", "in.ppm"] {
+        let line = format!("run @cli/copy input=random --extent input=64,64,3 out={name}");
+        folder.hlpipe(&line).succeeds();
+        let whole = std::fs::read(folder.path(name)).unwrap();
+        std::fs::write(folder.path(name), &whole[..whole.len() / 2]).unwrap();
+        folder.hlpipe(&format!("run @cli/copy input={name} out=out.npy")).fails(1, name);
+    }
+}
+
+#[test]
 fn what_a_picture_cannot_hold_is_refused() {
     let folder = Folder::new();
     let copy = "run @cli/copy input=zeros --extent out=2,2,4";

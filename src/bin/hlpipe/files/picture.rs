@@ -25,7 +25,11 @@ impl Reader {
     pub fn open(path: &Path, parameter: &Parameter, channels: Option<i32>) -> Result<Reader> {
         let rank = parameter.rank;
         check_form(parameter.ty, rank)?;
-        let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+        let file = ImageReader::open(path)?.with_guessed_format()?;
+        if file.format() == Some(ImageFormat::Jpeg) {
+            ensure!(has_an_end(&std::fs::read(path)?), "the picture is cut short");
+        }
+        let mut decoder = file.into_decoder()?;
         image::Limits::default().reserve(decoder.total_bytes())?;
         let orientation = decoder.orientation()?;
         let mut picture = DynamicImage::from_decoder(decoder)?;
@@ -87,6 +91,18 @@ pub fn write(buffer: View, extension: &str, out: &mut (impl Write + Seek)) -> Re
         format => picture.write_to(out, format)?,
     }
     Ok(())
+}
+
+/// Whether a JPEG file is whole. The decoder would paint what is missing grey, and say nothing.
+fn has_an_end(jpeg: &[u8]) -> bool {
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    // Segments of metadata are skipped, since a thumbnail in one has an end of its own.
+    let mut rest = jpeg.get(2..).unwrap_or_default();
+    while let [0xff, 0xc0..=0xfe, high, low, ..] = *rest {
+        let length = usize::from(u16::from_be_bytes([high, low]));
+        rest = rest.get(2 + length..).unwrap_or_default();
+    }
+    rest.windows(2).any(|pair| pair == END_OF_IMAGE)
 }
 
 fn check_form(ty: Type, rank: usize) -> Result<()> {

@@ -175,6 +175,14 @@ impl<'a> Decoder<'a> {
             (None, names::STRINGIFY, _) => {
                 return Err(Error::Unsupported("stringify outside print and require".into()));
             }
+            (None, "size_of_halide_buffer_t", []) => {
+                // 24 bytes and four pointers.
+                let exprs = &mut self.pipeline.exprs;
+                let bits = exprs.make(Op::Target(TargetQuery::Bits), Type::I32, &[]);
+                let [fixed, two] = [24, 2].map(|number| exprs.int(Type::I32, number));
+                let pointers = exprs.div(bits, two);
+                return Ok(exprs.add(pointers, fixed));
+            }
             (None, "random", _) => return invalid("only a definition may use random numbers"),
             (None, ..) => return self.target_query(name, raws),
         };

@@ -170,7 +170,28 @@ impl<'a> Decoder<'a> {
         }
         let op = names::OPERATORS.iter().find(|entry| entry.0 == plain).map(|entry| &entry.1);
         let result = self.apply(&tag, op, ty, &operands)?;
+        if matches!(ty, Type::I32 | Type::I64) {
+            self.check_overflow(tag, ty, &operands)?;
+        }
         Ok(if tag == Ne { self.pipeline.exprs.not(result) } else { result })
+    }
+
+    /// An i32 or i64 must not overflow. Of constants that is certain, so the author is told.
+    fn check_overflow(&self, tag: ExprTag, ty: Type, operands: &[Expr]) -> Result<()> {
+        let constant = |i: usize| self.pipeline.exprs.as_int(*operands.get(i)?);
+        let (Some(a), Some(b)) = (constant(0), constant(1)) else { return Ok(()) };
+        match tag {
+            ExprTag::Add if !ty.range().includes(a + b) => {
+                invalid(format!("{a} + {b} overflows {ty}"))
+            }
+            ExprTag::Sub if !ty.range().includes(a - b) => {
+                invalid(format!("{a} - {b} overflows {ty}"))
+            }
+            ExprTag::Mul if !ty.range().includes(a * b) => {
+                invalid(format!("{a} * {b} overflows {ty}"))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

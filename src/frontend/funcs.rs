@@ -224,7 +224,22 @@ impl<'a> Decoder<'a> {
             asynchronous: table.get(func_schedule::ASYNC)?,
             ring_buffer: self.optional_integer(ring_buffer)?,
         };
+        self.bypass_inlined_wrappers(func);
         Ok(())
+    }
+
+    /// An extern stage needs its inputs in memory. For an inlined Func that only repeats another
+    /// buffer, as an `ImageParam`'s does, it gets that buffer.
+    fn bypass_inlined_wrappers(&mut self, func: FuncId) {
+        let mut external = self.pipeline.funcs[func.index()].external.take();
+        for argument in external.iter_mut().flat_map(|stage| &mut stage.arguments) {
+            while let ExternArgument::Buffer(Source::Func(input)) = *argument
+                && let Some(source) = wrapped_by(&self.pipeline, &self.pipeline[input])
+            {
+                *argument = ExternArgument::Buffer(source);
+            }
+        }
+        self.pipeline.funcs[func.index()].external = external;
     }
 
     fn storage(&mut self, schedule: Table<'a>, dims: &Dims) -> Result<Vec<StorageDim>> {
@@ -255,6 +270,14 @@ impl<'a> Decoder<'a> {
             remainder: self.optional_integer(table.get(bound::REMAINDER)?)?,
         })
     }
+}
+
+fn wrapped_by(pipeline: &Pipeline, func: &Func) -> Option<Source> {
+    let ([stage], Level::Inline) = (&*func.stages, &func.schedule.compute) else { return None };
+    let read = &pipeline.exprs[*stage.values.first()?];
+    let Op::Read(source, _) = read.op else { return None };
+    let is_whole = func.types.len() == 1 && pipeline.types_of(source).len() == 1;
+    (is_whole && *read.operands == *stage.coordinates).then_some(source)
 }
 
 /// The dimension of each of a Func's variables.

@@ -4,6 +4,7 @@
 //! end runs: loops over machine operations. Lowering gets from one to the other by rewriting
 //! expressions, which are interned in [`Exprs`] and always in normal form.
 
+mod associative;
 mod build;
 mod expr;
 mod fold;
@@ -19,6 +20,7 @@ mod schedule;
 mod shuffle;
 mod types;
 
+pub use associative::{Accumulation, Recurrence};
 pub use expr::{Expr, Exprs, Node, Operands, Var};
 pub use linear::Linear;
 pub use op::{Intrinsic, Math, Memory, Op, Prim, Source, TargetQuery};

@@ -1,6 +1,8 @@
 //! How a Func is computed and stored.
 
-use super::{Expr, FuncId, Source, Var, id};
+use super::{Expr, FuncId, Pipeline, Source, Var, id};
+use rustc_hash::FxHashSet;
+use smallvec::{SmallVec, smallvec};
 
 id! {
     /// One loop of one definition. No two definitions share one, not even specializations.
@@ -177,4 +179,72 @@ pub enum Alignment {
     End,
     /// Those with the same value of the loop's variable.
     None,
+}
+
+impl StageSchedule {
+    /// The variables of the loops that pass the test, and all that splits made them from.
+    pub fn ancestors_of(&self, test: impl Fn(&Loop) -> bool) -> FxHashSet<Var> {
+        let mut found: FxHashSet<Var> =
+            self.loops.iter().filter(|each| test(each)).map(|each| each.var).collect();
+        for split in self.splits.iter().rev() {
+            if split.made().iter().any(|var| found.contains(var)) {
+                found.extend(split.consumed());
+            }
+        }
+        found
+    }
+}
+
+impl Split {
+    /// Innermost first.
+    pub fn consumed(&self) -> SmallVec<[Var; 2]> {
+        match *self {
+            Split::Split { old, .. } | Split::Rename { old, .. } => smallvec![old],
+            Split::Fuse { inner, outer, .. } => smallvec![inner, outer],
+        }
+    }
+
+    /// Innermost first.
+    pub fn made(&self) -> SmallVec<[Var; 2]> {
+        match *self {
+            Split::Split { inner, outer, .. } => smallvec![inner, outer],
+            Split::Fuse { fused: new, .. } | Split::Rename { new, .. } => smallvec![new],
+        }
+    }
+}
+
+impl LoopKind {
+    /// What makes a loop of this kind in Halide.
+    pub fn directive(self) -> &'static str {
+        match self {
+            LoopKind::Serial => "serial",
+            LoopKind::Parallel => "parallel",
+            LoopKind::Vectorized => "vectorize",
+            LoopKind::Unrolled => "unroll",
+            LoopKind::Extern => "define_extern",
+            LoopKind::GpuBlock => "gpu_blocks",
+            LoopKind::GpuThread => "gpu_threads",
+            LoopKind::GpuLane => "gpu_lanes",
+        }
+    }
+}
+
+impl Level {
+    /// The call in Halide that sets this level. `verb` is `compute`, `store` or `hoist_storage`, and
+    /// `spell` gives the text for the name of a Func or variable.
+    pub fn directive(
+        &self,
+        verb: &str,
+        spell: impl Fn(&str) -> String,
+        pipeline: &Pipeline,
+    ) -> String {
+        let at = if verb.contains('_') { "" } else { "_at" };
+        match self {
+            Level::Inline => format!("{verb}_inline()"),
+            Level::Root => format!("{verb}_root()"),
+            Level::At { func, var, .. } => {
+                format!("{verb}{at}({}, {})", spell(&pipeline[*func].name), spell(var))
+            }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Turns a [`Pipeline`] into a [`Program`].
 
 pub mod expand;
+pub mod legality;
 
 use crate::ir::{ArgumentId, Dimension, Pipeline, Program};
 use crate::{Error, Result, Target};

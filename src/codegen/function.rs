@@ -136,10 +136,6 @@ impl<'a, 'c> Translator<'a, 'c> {
                 let part = |part: usize, ty, _| builder.gather(pointer, offsets[part], ty);
                 return Some((result, builder.parts(ty(result), part)));
             }
-            Inst::Freeze { result, value } => {
-                let parts = self.parts(value).iter().map(|&part| builder.freeze(part));
-                return Some((result, parts.collect()));
-            }
             Inst::Stack { result, bytes } => return scalar(result, builder.zeroed_stack(bytes)),
             Inst::Describe { result, element, rank } => {
                 return scalar(result, self.describe(element, rank));

@@ -124,7 +124,10 @@ impl Exprs {
         let mut facts = Facts {
             range: if fits { exact } else { node.ty.range() },
             locals: SmallVec::new(),
-            reads_memory: matches!(node.op, Op::Read(..) | Op::Load(_) | Op::Gather(_)),
+            reads_memory: matches!(
+                node.op,
+                Op::Read(..) | Op::Element(_) | Op::Load(_) | Op::Gather(_)
+            ),
             has_effects: matches!(
                 node.op,
                 Op::Print | Op::Require | Op::Extern { pure: false, .. }

@@ -198,6 +198,12 @@ pub enum Op {
     },
     /// `[value, min, max]`: an index that an enclosing condition keeps in that range.
     Within,
+    /// `[coordinates...]`: an element of memory whose layout is not yet chosen.
+    Element(Memory),
+    /// `[handle]`: the handle, which is known to point to a valid descriptor.
+    Described {
+        writable: bool,
+    },
     /// `[index]` or `[index, mask]`: consecutive elements. Masked-off lanes read as zero.
     Load(Memory),
     /// `[index, offsets]`: for each lane, the element at the index plus that lane's i32 offset.

@@ -76,7 +76,9 @@ impl Printer<'_> {
             Op::Prim(Prim::Cast) if ty.is_index() => list,
             Op::Prim(Prim::Cast) => format!("{ty}({list})"),
             Op::Prim(Prim::Reinterpret) => format!("reinterpret<{ty}>({list})"),
-            Op::Read(..) | Op::Descriptor(..) => format!("{}({list})", (self.name_of)(op)),
+            Op::Read(..) | Op::Element(_) | Op::Descriptor(..) => {
+                format!("{}({list})", (self.name_of)(op))
+            }
             Op::Load(_) if ty.is_vector() => {
                 format!("{}[{list}; {}]", (self.name_of)(op), ty.lanes)
             }

@@ -144,11 +144,6 @@ pub enum Inst {
     Prefetch {
         pointer: Value,
     },
-    /// The same value, made definite if it came from memory that was never written.
-    Freeze {
-        result: Value,
-        value: Value,
-    },
     /// Stack memory, aligned to 64 bytes and zeroed when the function starts. Each execution of one
     /// instruction gives the same bytes.
     Stack {
@@ -306,6 +301,56 @@ pub enum TraceEvent {
     BeginPipeline,
     EndPipeline,
     Tag,
+}
+
+impl Inst {
+    /// Visits each value that the instruction uses or defines, in its blocks too.
+    pub fn visit_values(&mut self, visit: &mut impl FnMut(&mut Value)) {
+        use Inst::*;
+        let mut blocks: SmallVec<[&mut Block; 2]> = SmallVec::new();
+        let mut each = |values: &mut dyn Iterator<Item = &mut Value>| values.for_each(&mut *visit);
+        match self {
+            Constant { result, .. }
+            | Data { result, .. }
+            | Stack { result, .. }
+            | Describe { result, .. } => visit(result),
+            Prefetch { pointer: value } | Fail { code: value } => visit(value),
+            Compute { result, operands, .. } | Math { result, operands, .. } => {
+                each(&mut operands.iter_mut().chain([result]))
+            }
+            Shuffle { result, sources: values, .. }
+            | Import { result, arguments: values, .. }
+            | Parallel { count: result, arguments: values, .. } => {
+                each(&mut values.iter_mut().chain([result]));
+            }
+            Reduce { result: a, source: b, .. }
+            | Atomic { pointer: a, value: b, .. }
+            | GetField { result: a, descriptor: b, .. }
+            | SetField { descriptor: a, value: b, .. } => each(&mut [a, b].into_iter()),
+            Offset { result, pointer, count: by, .. } | Gather { result, pointer, offsets: by } => {
+                each(&mut [pointer, by, result].into_iter())
+            }
+            Load { result: value, pointer, mask } | Store { pointer, value, mask } => {
+                each(&mut [pointer, value].into_iter().chain(mask))
+            }
+            Call { arguments, .. } => each(&mut arguments.iter_mut()),
+            Service { result, arguments, .. } => each(&mut arguments.iter_mut().chain(result)),
+            Loop { counter, start, end, body } => {
+                each(&mut [start, end, counter].into_iter());
+                blocks.push(body);
+            }
+            If { condition, then, otherwise, results, .. } => {
+                let merged = results
+                    .iter_mut()
+                    .flat_map(|merge| [&mut merge.then, &mut merge.otherwise, &mut merge.result]);
+                each(&mut [condition].into_iter().chain(merged));
+                blocks.extend([then, otherwise]);
+            }
+        }
+        for inst in blocks.into_iter().flatten() {
+            super::deeper(|| inst.visit_values(visit));
+        }
+    }
 }
 
 impl Function {

@@ -1,11 +1,43 @@
-//! Turns a [`Pipeline`] into a [`Program`].
+//! Turns a [`Pipeline`] into a [`Program`]. [`Lowered::new`] lists the passes in order.
 
+mod arguments;
+mod assignment;
+mod assume;
+mod entry;
 pub mod expand;
-pub mod legality;
+mod externs;
+mod failure;
+mod flatten;
+mod footprint;
+mod inline;
+mod interval;
+mod legality;
+mod level;
+mod lift;
+mod listing;
+mod memoize;
+mod nest;
+mod partition;
+mod place;
+mod prefetch;
+mod regions;
+mod slide;
+mod slope;
+mod solve;
+mod splits;
+mod stage;
+mod stmt;
+mod storage;
+mod trace;
+mod unroll;
+mod widen;
 
-use crate::ir::{ArgumentId, Dimension, Pipeline, Program};
-use crate::{Error, Result, Target};
+use crate::ir::{ArgumentId, Dimension, Exprs, Pipeline, Program, Var};
+use crate::{Result, Target};
+use arguments::Arguments;
 use std::collections::BTreeMap;
+use stmt::Block;
+use storage::Storages;
 
 /// What is known about the arguments beyond what the pipeline says. The program checks each on entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,11 +49,52 @@ pub struct Facts {
 }
 
 /// Makes the program that runs `pipeline`, or answers a bounds query if a buffer has no memory.
-pub fn lower(_pipeline: &Pipeline, _facts: &Facts, _target: &Target) -> Result<Program> {
-    Err(Error::Unsupported("lowering".into()))
+pub fn lower(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
+    let Lowered { mut exprs, storages, parameters, body } = Lowered::new(pipeline, facts, target)?;
+    Ok(place::place(&mut exprs, pipeline, &storages, &parameters, &body))
 }
 
 /// The loop nest that [`lower`] makes, as text.
-pub fn loop_nest(_pipeline: &Pipeline, _facts: &Facts, _target: &Target) -> Result<String> {
-    Err(Error::Unsupported("lowering".into()))
+pub fn loop_nest(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<String> {
+    let Lowered { exprs, storages, body, .. } = Lowered::new(pipeline, facts, target)?;
+    Ok(listing::listing(&exprs, pipeline, &storages, &body))
+}
+
+/// A finished loop nest.
+struct Lowered {
+    exprs: Exprs,
+    storages: Storages,
+    parameters: Vec<Var>,
+    body: Block,
+}
+
+impl Lowered {
+    fn new(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Lowered> {
+        legality::check(pipeline)?;
+        let (mut arena, mut storages) = (pipeline.exprs.clone(), Storages::default());
+        let exprs = &mut arena;
+
+        let mut inliner = inline::Inliner::new(pipeline, target);
+        let mut arguments = Arguments::new(exprs, pipeline, facts, &mut inliner, &mut storages);
+        let (funcs, checks) = stage::prepare(exprs, pipeline, &mut inliner)?;
+        arguments.requirements.extend(checks);
+        let (queries, mut body) =
+            nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments).root()?;
+        arguments.read_elements(exprs, &inliner.entry_reads, &mut body);
+
+        let footprints = footprint::measure(exprs, pipeline, &storages, &mut body)?;
+        let body =
+            flatten::flatten(exprs, pipeline, &funcs, &storages, &arguments, &footprints, body);
+        let parameters = arguments.parameters.clone();
+        let body = assume::specialize(exprs, body);
+        let body = unroll::fix_extents(exprs, body);
+        let body = partition::partition(exprs, &storages, body);
+        let body = unroll::unroll(exprs, body);
+        let body = entry::wrap(exprs, pipeline, arguments, &storages, &footprints, [queries, body]);
+
+        let mut expander = expand::Expander::new(target);
+        let body = stmt::map_exprs(exprs, body, &mut |exprs, e| expander.apply(exprs, e));
+        let body = widen::widen(exprs, &storages, target, body);
+        Ok(Lowered { exprs: arena, storages, parameters, body })
+    }
 }

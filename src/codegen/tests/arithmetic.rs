@@ -209,7 +209,6 @@ fn selects_and_handles() {
     let back = kernel.sketch.int(Type::I64, -2);
     let moved = kernel.sketch.offset(handle, back, 8);
     let moved = kernel.sketch.compute(Prim::Reinterpret, Type::U64, &[moved]);
-    let moved = kernel.sketch.define(Type::U64, |result| Inst::Freeze { result, value: moved });
     kernel.expect("an offset", moved, [0x1224]);
     kernel.check();
 }

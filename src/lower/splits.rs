@@ -1,0 +1,245 @@
+//! Applies a stage's splits to a region: how far each loop runs, and what point an iteration is.
+//!
+//! Every counter starts at zero. For `x` in `min..=max`, split by 8 into `xo` and `xi`:
+//!
+//! | Tail | `x` |
+//! |---|---|
+//! | RoundUp | `min + 8 xo + xi` |
+//! | ShiftInwards | `min(min + 8 xo, max - 7) + xi` |
+//! | the others | `min + 8 xo + xi`, guarded by `x <= max` |
+//!
+//! The predicated and blended tails give the same results as a guard, which demands no more.
+
+use super::solve::Limit;
+use super::stage::{AxisExtent, Stage};
+use super::stmt::Span;
+use crate::ir::{Expr, Exprs, Loop, Op, Split, Substitution, Tail, Var};
+use rustc_hash::FxHashMap;
+
+/// The most iterations of a fused loop, far beyond what could ever finish.
+const MOST_FUSED: i64 = 1 << 48;
+
+/// The loops of one stage over one region.
+#[derive(Clone)]
+pub struct Traversal<'a> {
+    pub stage: &'a Stage,
+    /// Outermost first.
+    pub loops: Vec<PlannedLoop<'a>>,
+    /// For each axis of the stage: its span, and the depth of the first loop that moves along it.
+    pub domain: Vec<(Span, usize)>,
+    /// For each axis, its value in terms of the counters.
+    pub point: Vec<Expr>,
+    /// The pure conditions on the counters that have not been tested yet, in the order to test them.
+    pub guards: Vec<Expr>,
+}
+
+#[derive(Clone, Copy)]
+pub struct PlannedLoop<'a> {
+    pub scheduled: &'a Loop,
+    pub counter: Var,
+    /// The value of the scheduled variable in the first iteration.
+    pub base: Expr,
+    pub extent: Expr,
+}
+
+/// A variable of the schedule.
+#[derive(Clone)]
+struct Piece {
+    base: Expr,
+    extent: Expr,
+    /// The axes that it descends from.
+    axes: Vec<usize>,
+}
+
+impl<'a> Traversal<'a> {
+    /// No point outside the region is visited along the dimensions for which `is_exact` holds.
+    pub fn new(
+        exprs: &mut Exprs,
+        stage: &'a Stage,
+        region: &[Span],
+        is_exact: impl Fn(usize) -> bool,
+    ) -> Self {
+        let spans = domain(stage, region);
+        let pieces = divide(exprs, stage, &spans);
+        let once = Piece { base: exprs.index(0), extent: exprs.index(1), axes: Vec::new() };
+        let piece_of = |scheduled: &Loop| pieces.get(&scheduled.var).unwrap_or(&once);
+
+        let mut values = FxHashMap::default();
+        let mut loops = Vec::new();
+        for scheduled in stage.schedule.loops.iter().rev() {
+            let &Piece { base, extent, .. } = piece_of(scheduled);
+            let counter = exprs.counter(exprs.name(scheduled.var).to_owned(), 0, extent);
+            let count = exprs.var(counter);
+            let count = if exprs.range(count).max == 0 { once.base } else { count };
+            values.insert(scheduled.var, exprs.add(base, count));
+            loops.push(PlannedLoop { scheduled, counter, base, extent });
+        }
+        let must_guard = |axis: &usize| match stage.domain[*axis].extent {
+            AxisExtent::Pure(dim) => is_exact(dim),
+            AxisExtent::Reduction(_) => true,
+        };
+        let mut guards = Vec::new();
+        for split in stage.schedule.splits.iter().rev() {
+            join(exprs, split, &pieces, &mut values, &mut guards, |piece| {
+                piece.axes.iter().any(must_guard)
+            });
+        }
+
+        let first_loop = |axis| {
+            loops.iter().position(|l| piece_of(l.scheduled).axes.contains(&axis)).unwrap_or(0)
+        };
+        let domain =
+            spans.into_iter().enumerate().map(|(axis, span)| (span, first_loop(axis))).collect();
+        let point = stage.domain.iter().map(|axis| values[&axis.scheduled]).collect();
+        let mut traversal = Traversal { stage, loops, domain, point, guards };
+        traversal.apply_predicate(exprs);
+        traversal
+    }
+
+    fn apply_predicate(&mut self, exprs: &mut Exprs) {
+        let mut at_point = self.substitution();
+        for &condition in &self.stage.conditions {
+            if exprs.is_pure(condition) {
+                self.guards.push(at_point.apply(exprs, condition));
+            }
+        }
+        for &(var, limit) in &self.stage.limits {
+            let axis = self
+                .stage
+                .domain
+                .iter()
+                .position(|axis| axis.var == var)
+                .expect("only axes are local");
+            let value = self.point[axis];
+            let operands = match limit {
+                Limit::AtLeast(min) => [value, at_point.apply(exprs, min), value],
+                Limit::AtMost(max) => [value, value, at_point.apply(exprs, max)],
+            };
+            self.point[axis] = within(exprs, operands);
+        }
+    }
+
+    /// Replaces the stage's variables by their values.
+    pub fn substitution(&self) -> Substitution {
+        Substitution::new(
+            self.stage.domain.iter().map(|axis| axis.var).zip(self.point.iter().copied()),
+        )
+    }
+
+    /// Gives a counter another value.
+    pub fn rebind(&mut self, exprs: &mut Exprs, counter: Var, value: Expr) {
+        let mut substitution = Substitution::new([(counter, value)]);
+        self.point
+            .iter_mut()
+            .chain(&mut self.guards)
+            .for_each(|e| *e = substitution.apply(exprs, *e));
+    }
+
+    /// The guards that can be tested once the first `depth` loops are open.
+    pub fn ready_guards(&self, exprs: &Exprs, depth: usize) -> Vec<Expr> {
+        let is_ready =
+            |&guard: &Expr| !self.loops[depth..].iter().any(|l| exprs.mentions(guard, l.counter));
+        self.guards.iter().copied().filter(is_ready).collect()
+    }
+}
+
+/// The span of each axis of a stage that computes this region.
+pub fn domain(stage: &Stage, region: &[Span]) -> Vec<Span> {
+    let span = |extent| match extent {
+        AxisExtent::Pure(dim) => region[dim],
+        AxisExtent::Reduction(span) => span,
+    };
+    stage.domain.iter().map(|axis| span(axis.extent)).collect()
+}
+
+/// `[value, min, max]`, for use only under a guard that keeps the value in that range.
+pub fn within(exprs: &mut Exprs, operands: [Expr; 3]) -> Expr {
+    exprs.make(Op::Within, exprs.ty(operands[0]), &operands)
+}
+
+/// Finds the range of every variable, from the axes down to the loops.
+fn divide(exprs: &mut Exprs, stage: &Stage, spans: &[Span]) -> FxHashMap<Var, Piece> {
+    let zero = exprs.index(0);
+    let mut pieces = FxHashMap::default();
+    for (i, (axis, span)) in stage.domain.iter().zip(spans).enumerate() {
+        pieces.insert(
+            axis.scheduled,
+            Piece { base: span.min, extent: span.extent(exprs), axes: vec![i] },
+        );
+    }
+    for split in &stage.schedule.splits {
+        match *split {
+            Split::Split { old, outer, inner, factor, .. } => {
+                let Piece { extent, axes, .. } = pieces[&old].clone();
+                let last = exprs.offset(extent, -1);
+                let last_outer = exprs.div(last, factor);
+                pieces.insert(
+                    outer,
+                    Piece { base: zero, extent: exprs.offset(last_outer, 1), axes: axes.clone() },
+                );
+                pieces.insert(inner, Piece { base: zero, extent: factor, axes });
+            }
+            Split::Fuse { inner, outer, fused } => {
+                let (most, most_fused) = (exprs.index(i32::MAX.into()), exprs.index(MOST_FUSED));
+                let [a, b] = [inner, outer].map(|var| exprs.clamp(pieces[&var].extent, zero, most));
+                let extent = exprs.mul(a, b);
+                let axes = [&pieces[&inner].axes[..], &pieces[&outer].axes].concat();
+                pieces.insert(
+                    fused,
+                    Piece { base: zero, extent: exprs.min(extent, most_fused), axes },
+                );
+            }
+            Split::Rename { old, new } => {
+                pieces.insert(new, pieces[&old].clone());
+            }
+        }
+    }
+    pieces
+}
+
+/// Undoes one split: finds the values of the variables that it consumed.
+fn join(
+    exprs: &mut Exprs,
+    split: &Split,
+    pieces: &FxHashMap<Var, Piece>,
+    values: &mut FxHashMap<Var, Expr>,
+    guards: &mut Vec<Expr>,
+    must_guard: impl Fn(&Piece) -> bool,
+) {
+    match *split {
+        Split::Split { old, outer, inner, factor, tail } => {
+            let piece = &pieces[&old];
+            let max = Span::with_extent(exprs, piece.base, piece.extent).max;
+            let outer = super::lift::product(exprs, values[&outer], factor);
+            let mut start = exprs.add(piece.base, outer);
+            let excess = exprs.modulo(piece.extent, factor);
+            let tail = match tail {
+                _ if exprs.as_i64(excess) == Some(0) => Tail::RoundUp,
+                _ if must_guard(piece) => Tail::GuardWithIf,
+                tail => tail,
+            };
+            if tail == Tail::ShiftInwards {
+                let end = exprs.offset(max, 1);
+                let last_start = exprs.sub(end, factor);
+                start = exprs.min(start, last_start);
+            }
+            let mut value = exprs.add(start, values[&inner]);
+            if !matches!(tail, Tail::RoundUp | Tail::ShiftInwards) && !exprs.proves_le(value, max) {
+                guards.push(exprs.le(value, max));
+                value = within(exprs, [value, value, max]);
+            }
+            values.insert(old, value);
+        }
+        Split::Fuse { inner, outer, fused } => {
+            let one = exprs.index(1);
+            let period = exprs.max(pieces[&inner].extent, one);
+            let (low, high) =
+                (exprs.modulo(values[&fused], period), exprs.div(values[&fused], period));
+            values.insert(inner, exprs.add(pieces[&inner].base, low));
+            values.insert(outer, exprs.add(pieces[&outer].base, high));
+        }
+        Split::Rename { old, new } => {
+            values.insert(old, values[&new]);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Gives vectorized and unrolled loops constant extents, and writes out the unrolled ones.
+
+use super::stmt::{Bias, Block, For, Mode, Stmt, map_exprs, map_stmts, visit, when};
+use crate::ir::{Exprs, Substitution};
+use std::convert::Infallible;
+
+/// The most lanes of a vector, and the most copies of a loop's body. A longer loop runs serially.
+pub const MOST_LANES: usize = 1024;
+/// A loop stays rolled if unrolling it would make more statements than this.
+const MOST_STATEMENTS: usize = 1 << 13;
+
+/// A loop whose extent is only bounded runs up to that bound, under a guard.
+pub fn fix_extents(exprs: &mut Exprs, block: Block) -> Block {
+    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
+        Stmt::For(each) if matches!(each.mode, Mode::Unrolled | Mode::Vector { .. }) => {
+            Ok(fix_extent(exprs, each))
+        }
+        other => Ok(vec![other]),
+    });
+    block
+}
+
+fn fix_extent(exprs: &mut Exprs, mut each: For) -> Block {
+    let most = exprs.upper_bound(each.end);
+    if most > MOST_LANES as i128 {
+        each.mode = Mode::Serial;
+    } else if exprs.as_int(each.end).is_none() {
+        let count = exprs.var(each.counter);
+        let is_inside = exprs.lt(count, each.end);
+        each.body = when(exprs, is_inside, Bias::Interior, each.body);
+        each.end = exprs.index(most.max(0) as i64);
+    }
+    vec![Stmt::For(each)]
+}
+
+pub fn unroll(exprs: &mut Exprs, block: Block) -> Block {
+    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
+        Stmt::For(each) => Ok(write_out(exprs, each)),
+        other => Ok(vec![other]),
+    });
+    block
+}
+
+fn write_out(exprs: &mut Exprs, mut each: For) -> Block {
+    let Some((start, end)) = exprs.as_i64(each.start).zip(exprs.as_i64(each.end)) else {
+        return vec![Stmt::For(each)];
+    };
+    if each.mode != Mode::Unrolled && end - start > 1 {
+        return vec![Stmt::For(each)];
+    }
+    let mut size = 0;
+    visit(&each.body, &mut |_| size += 1);
+    if end - start > 1 && size * (end - start) as usize > MOST_STATEMENTS {
+        each.mode = Mode::Serial;
+        return vec![Stmt::For(each)];
+    }
+    let copy = |iteration| {
+        let mut substitution = Substitution::new([(each.counter, exprs.index(iteration))]);
+        map_exprs(exprs, each.body.clone(), &mut |exprs, e| substitution.apply(exprs, e))
+    };
+    (start..end).flat_map(copy).collect()
+}

@@ -1,0 +1,189 @@
+//! Widens loads.
+//!
+//! The position of each lane is worked out at compile time. Lanes that lie close together form a run,
+//! which is loaded densely, and one shuffle puts the runs in order. That covers dense, reversed,
+//! strided, repeated and two-dimensional accesses alike; a gather is the case of one run for each lane.
+
+use super::index::{Position, Split};
+use super::{Scalar, Widened, Widener};
+use crate::ir::{Expr, Memory, Op, Prim, Type};
+use crate::lower::partition::Clamp;
+use crate::lower::storage::{Backing, SCRATCH_SLACK};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+/// Lanes further apart than this are loaded separately.
+const WIDEST_GAP: i64 = 8;
+/// In cold or masked code, an access of more runs than this is left to a scalar loop.
+pub const MOST_COLD_RUNS: usize = 6;
+const MOST_CLAMPS: usize = 3;
+
+/// Consecutive elements, and the lanes that use them.
+pub struct Run {
+    pub start: Position,
+    /// For each element, its lanes in order. The first and last elements have some.
+    pub users: Vec<Vec<usize>>,
+}
+
+/// Sorts lanes into runs whose used elements are at most `gap` apart.
+pub fn runs(positions: &[Position], gap: i64) -> Vec<Run> {
+    let mut by_base = IndexMap::<Expr, Vec<(i64, usize)>, FxBuildHasher>::default();
+    for (lane, position) in positions.iter().enumerate() {
+        by_base.entry(position.base).or_default().push((position.offset, lane));
+    }
+    let mut runs = Vec::new();
+    for (base, mut lanes) in by_base {
+        lanes.sort();
+        for close in lanes.chunk_by(|a, b| b.0.abs_diff(a.0) <= gap as u64) {
+            let start = Position { base, offset: close[0].0 };
+            let mut users =
+                vec![Vec::new(); (close[close.len() - 1].0 - start.offset) as usize + 1];
+            close
+                .iter()
+                .for_each(|&(offset, lane)| users[(offset - start.offset) as usize].push(lane));
+            runs.push(Run { start, users });
+        }
+    }
+    runs
+}
+
+impl Widener<'_> {
+    pub(super) fn load(
+        &mut self,
+        memory: Memory,
+        ty: Type,
+        index: Expr,
+        mask: Option<Expr>,
+    ) -> Widened<Expr> {
+        if let Some((atom, clamp)) = self.innermost_clamp(index) {
+            return self.load_clamped(memory, ty, index, mask, atom, clamp);
+        }
+        if mask.is_none()
+            && self.loads_lanes(index)
+            && let Some(Split { base, offsets }) = self.split(index)?
+        {
+            return Ok(self.exprs.make(
+                Op::Gather(memory),
+                ty.with_lanes(self.width),
+                &[base, offsets],
+            ));
+        }
+        let runs = runs(&self.positions(index)?, WIDEST_GAP);
+        if runs.len() > MOST_COLD_RUNS && (mask.is_some() || self.scope.is_cold) {
+            return Err(Scalar);
+        }
+        let (mut sources, mut picks, mut loaded) = (Vec::new(), vec![0; self.width], 0);
+        for run in &runs {
+            let pieces = match mask {
+                Some(mask) => vec![(0, self.load_masked(memory, ty, run, mask))],
+                None => self.load_run(memory, ty, run),
+            };
+            for (first, piece) in pieces {
+                let lanes = self.exprs.ty(piece).lanes();
+                for (element, users) in run.users.iter().enumerate().skip(first).take(lanes) {
+                    users.iter().for_each(|&lane| picks[lane] = loaded + element - first);
+                }
+                loaded += lanes;
+                sources.push(piece);
+            }
+        }
+        Ok(self.exprs.shuffle(&sources, picks))
+    }
+
+    /// Loads that cover a run, each with the element that it starts at. Odd widths make poor code, so
+    /// they are rounded up where the memory has slack, and are otherwise made of two that overlap.
+    fn load_run(&mut self, memory: Memory, ty: Type, run: &Run) -> Vec<(usize, Expr)> {
+        let length = run.users.len();
+        let register = self.target.vector_bytes() / ty.bytes();
+        let unit = register.min(1 << length.ilog2());
+        let rounded = if length > register {
+            length.next_multiple_of(register)
+        } else {
+            length.next_power_of_two()
+        };
+        let has_slack = self.storages[memory].backing == Backing::Scratch
+            && (rounded - length) * ty.bytes() <= SCRATCH_SLACK;
+        let has_gaps = run.users.iter().any(Vec::is_empty);
+        let pieces = if length % unit == 0 || (!has_gaps && length * ty.bytes() % 16 == 0) {
+            vec![(0, length)]
+        } else if has_slack {
+            vec![(0, rounded)]
+        } else {
+            vec![(length - unit, unit), (0, length / unit * unit)]
+        };
+        let load = |(first, lanes): (usize, usize)| {
+            let index = self.exprs.offset(run.start.base, run.start.offset + first as i64);
+            (first, self.exprs.make(Op::Load(memory), ty.with_lanes(lanes), &[index]))
+        };
+        pieces.into_iter().map(load).collect()
+    }
+
+    fn load_masked(&mut self, memory: Memory, ty: Type, run: &Run, mask: Expr) -> Expr {
+        let index = self.exprs.offset(run.start.base, run.start.offset);
+        if run.users.len() > 1 {
+            let lanes =
+                run.users.len().next_multiple_of(run.users.len().next_power_of_two().min(8));
+            let wanted = self.element_mask(run, mask, lanes);
+            return self.exprs.make(Op::Load(memory), ty.with_lanes(lanes), &[index, wanted]);
+        }
+        // Some lane is active, so the memory has a first element to read instead.
+        let (wanted, first) = (self.element_mask(run, mask, 1), self.exprs.index(0));
+        let index = self.exprs.select(wanted, index, first);
+        self.exprs.make(Op::Load(memory), ty, &[index])
+    }
+
+    /// For each of `elements` from the start of a run, whether a lane that is in the mask uses it.
+    pub(super) fn element_mask(&mut self, run: &Run, mask: Expr, elements: usize) -> Expr {
+        let most = run.users.iter().map(Vec::len).max().unwrap_or(1);
+        let (unused, never) = (self.exprs.ty(mask).lanes(), self.exprs.bool(false));
+        let user = |i: usize| {
+            run.users.get(i / most).and_then(|users| users.get(i % most)).copied().unwrap_or(unused)
+        };
+        let spread = self.exprs.shuffle(&[mask, never], (0..elements * most).map(user));
+        self.reduce(Prim::Or, spread, elements)
+    }
+
+    /// A clamp on the lanes in an index, that has no other inside it.
+    fn innermost_clamp(&mut self, index: Expr) -> Option<(Expr, Clamp)> {
+        let mut found = Vec::new();
+        self.exprs.walk([index], |e, node| {
+            let is_relevant = node.ty.is_index() && self.varies(e);
+            found.extend(
+                (is_relevant && matches!(node.op, Op::Prim(Prim::Min | Prim::Max))).then_some(e),
+            );
+            is_relevant
+        });
+        let atom = *found
+            .iter()
+            .min()
+            .filter(|_| found.len() <= MOST_CLAMPS && !self.loads_lanes(index))?;
+        let lanes = self.scope.lanes.clone();
+        let clamp = Clamp::of(self.exprs, atom, |var| lanes.iter().any(|lane| lane.var == var))?;
+        let positions = self.positions(clamp.moving).ok()?;
+        let is_regular =
+            positions.iter().all(|p| positions[..2].iter().any(|first| first.base == p.base));
+        is_regular.then_some((atom, clamp))
+    }
+
+    /// The lanes that a clamp leaves alone are a masked dense load, and the rest all read its limit.
+    fn load_clamped(
+        &mut self,
+        memory: Memory,
+        ty: Type,
+        index: Expr,
+        mask: Option<Expr>,
+        atom: Expr,
+        clamp: Clamp,
+    ) -> Widened<Expr> {
+        let is_free = self.vector(clamp.is_free)?;
+        let mut arm = |value: Expr, is_chosen: bool| {
+            let mut done = [(atom, value)].into_iter().collect();
+            let index = self.exprs.rewrite(index, &mut done, &mut |_, e| e);
+            let chosen = if is_chosen { is_free } else { self.exprs.not(is_free) };
+            let chosen = mask.map_or(chosen, |mask| self.exprs.and(mask, chosen));
+            self.load(memory, ty, index, Some(chosen))
+        };
+        let (free, limited) = (arm(clamp.moving, true)?, arm(clamp.limit, false)?);
+        Ok(self.exprs.select(is_free, free, limited))
+    }
+}

@@ -1,0 +1,281 @@
+//! Turns vectorized loops into operations on vectors.
+//!
+//! Until here all code is scalar. The counters of the vectorized loops round a statement become its
+//! lanes, innermost fastest. A value that mentions none stays scalar. A condition that varies becomes a
+//! mask. A loop whose body has no vector form runs serially instead, which is always right.
+
+mod access;
+mod index;
+mod store;
+mod value;
+
+use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs};
+use super::storage::Storages;
+use super::unroll::MOST_LANES;
+use crate::Target;
+use crate::ir::{
+    Expr, ExprMap, Exprs, Memory, Op, Prim, Substitution, Var, deeper, program::Service,
+};
+use store::Step;
+
+pub fn widen(exprs: &mut Exprs, storages: &Storages, target: &Target, block: Block) -> Block {
+    let mut widener = Widener::new(exprs, storages, target, Scope::default());
+    widener.block(&block).expect("scalar code needs no vector form")
+}
+
+/// The statement at hand has no vector form.
+#[derive(Debug)]
+struct Scalar;
+
+type Widened<T> = Result<T, Scalar>;
+
+/// What encloses a statement.
+#[derive(Clone, Default)]
+struct Scope {
+    /// Innermost first.
+    lanes: Vec<LaneVar>,
+    /// The conditions that vary by lane, as scalar expressions.
+    conditions: Vec<Expr>,
+    /// Memory of which each lane has its own copy.
+    private: Vec<Memory>,
+    /// Whether the code runs so rarely that its size matters more than its speed.
+    is_cold: bool,
+}
+
+#[derive(Clone, Copy)]
+struct LaneVar {
+    var: Var,
+    extent: usize,
+    reduces: bool,
+}
+
+struct Widener<'a> {
+    exprs: &'a mut Exprs,
+    storages: &'a Storages,
+    target: &'a Target,
+    scope: Scope,
+    /// The number of lanes.
+    width: usize,
+    /// The lanes in which the scope's conditions hold, unless there are none.
+    mask: Option<Expr>,
+    values: ExprMap<Expr>,
+    /// For each lane, what gives the counters their values in it. Made on first use.
+    in_lane: Vec<Substitution>,
+}
+
+impl<'a> Widener<'a> {
+    fn new(exprs: &'a mut Exprs, storages: &'a Storages, target: &'a Target, scope: Scope) -> Self {
+        let width = scope.lanes.iter().map(|lane| lane.extent).product();
+        Widener {
+            exprs,
+            storages,
+            target,
+            scope,
+            width,
+            mask: None,
+            values: ExprMap::default(),
+            in_lane: Vec::new(),
+        }
+    }
+
+    /// Widens statements in a scope that differs from this one.
+    fn inside(&mut self, block: &[Stmt], change: impl FnOnce(&mut Scope)) -> Widened<Vec<Step>> {
+        let mut scope = self.scope.clone();
+        change(&mut scope);
+        let mut inner = Widener::new(self.exprs, self.storages, self.target, scope);
+        if inner.width > MOST_LANES {
+            return Err(Scalar);
+        }
+        for condition in inner.scope.conditions.clone() {
+            let holds = inner.vector(condition)?;
+            inner.mask = Some(inner.mask.map_or(holds, |mask| inner.exprs.and(mask, holds)));
+            inner.values.clear();
+        }
+        deeper(|| inner.steps(block))
+    }
+
+    fn block(&mut self, block: &[Stmt]) -> Widened<Block> {
+        let steps = deeper(|| self.steps(block))?;
+        Ok(self.finish(steps))
+    }
+
+    fn cold_block(&mut self, block: &[Stmt]) -> Widened<Block> {
+        let steps = self.inside(block, |scope| scope.is_cold = true)?;
+        Ok(self.finish(steps))
+    }
+
+    fn steps(&mut self, block: &[Stmt]) -> Widened<Vec<Step>> {
+        let mut steps = Vec::with_capacity(block.len());
+        for (position, stmt) in block.iter().enumerate() {
+            match stmt {
+                Stmt::For(each) => steps.extend(self.each(each)?),
+                Stmt::If { condition, bias, then, otherwise } => {
+                    steps.extend(self.branch(*condition, *bias, then, otherwise)?)
+                }
+                Stmt::Produce { func, body } => {
+                    steps.push(Step::Plain(Stmt::Produce { func: *func, body: self.block(body)? }))
+                }
+                _ if self.width == 1 => steps.push(Step::Plain(stmt.clone())),
+                Stmt::Assign { stores, contended } => steps.push(self.assign(stores, *contended)?),
+                &Stmt::Allocate { memory, elements } if !self.varies(elements) => {
+                    let elements = self.exprs.affine(elements, self.width as i64, 0);
+                    if self.exprs.may_overflow(elements) {
+                        return Err(Scalar);
+                    }
+                    steps.push(Step::Plain(Stmt::Allocate { memory, elements }));
+                    let rest = self.make_private(memory, &block[position + 1..]);
+                    steps.extend(self.inside(&rest, |scope| scope.private.push(memory))?);
+                    break;
+                }
+                Stmt::Free(_) => steps.push(Step::Plain(stmt.clone())),
+                &Stmt::Prefetch(element) => {
+                    steps.push(Step::Plain(Stmt::Prefetch(self.in_lane(element, 0))))
+                }
+                Stmt::Service {
+                    result: None,
+                    service: service @ Service::Trace { .. },
+                    arguments,
+                } if self.mask.is_none() => {
+                    let mut widened = vec![arguments[0]];
+                    for &argument in &arguments[1..] {
+                        widened.push(self.vector(argument)?);
+                    }
+                    steps.push(Step::Plain(Stmt::Service {
+                        result: None,
+                        service: service.clone(),
+                        arguments: widened,
+                    }));
+                }
+                _ => return Err(Scalar),
+            }
+        }
+        Ok(steps)
+    }
+
+    fn each(&mut self, each: &For) -> Widened<Vec<Step>> {
+        if let (Mode::Vector { reduces }, Some(extent)) = (each.mode, self.exprs.as_int(each.end)) {
+            let lane = LaneVar { var: each.counter, extent: extent as usize, reduces };
+            if let Ok(steps) = self.inside(&each.body, |scope| scope.lanes.insert(0, lane)) {
+                return Ok(steps);
+            }
+        }
+        if self.varies(each.start)
+            || self.varies(each.end)
+            || (self.width > 1 && each.mode == Mode::Parallel)
+        {
+            return Err(Scalar);
+        }
+        let body = if each.mode == Mode::Edge {
+            self.cold_block(&each.body)?
+        } else {
+            self.block(&each.body)?
+        };
+        let mode = if let Mode::Vector { .. } = each.mode { Mode::Serial } else { each.mode };
+        Ok(vec![Step::Plain(Stmt::For(For { mode, body, ..*each }))])
+    }
+
+    fn branch(
+        &mut self,
+        condition: Expr,
+        bias: Bias,
+        then: &[Stmt],
+        otherwise: &[Stmt],
+    ) -> Widened<Vec<Step>> {
+        if !self.varies(condition) {
+            let otherwise = if bias == Bias::Likely {
+                self.cold_block(otherwise)?
+            } else {
+                self.block(otherwise)?
+            };
+            return Ok(vec![Step::Plain(Stmt::If {
+                condition,
+                bias,
+                then: self.block(then)?,
+                otherwise,
+            })]);
+        }
+        // A mask is evaluated again by each statement under it, so none but the last may change it.
+        let is_stable = self.exprs.is_pure(condition)
+            || matches!((then, otherwise), ([Stmt::Assign { .. }], []));
+        if !is_stable {
+            return Err(Scalar);
+        }
+        let mut steps = Vec::new();
+        for (taken, block) in [(condition, then), (self.exprs.not(condition), otherwise)] {
+            if block.is_empty() {
+                continue;
+            }
+            // What does not vary is evaluated unmasked, which is safe only if some lane asks for it.
+            let mask = self.vector(taken)?;
+            let mask = self.mask.map_or(mask, |outer| self.exprs.and(outer, mask));
+            let condition = self.reduce(Prim::Or, mask, 1);
+            let masked = self.inside(block, |scope| scope.conditions.push(taken))?;
+            steps.push(Step::Plain(Stmt::If {
+                condition,
+                bias: Bias::Unknown,
+                then: self.finish(masked),
+                otherwise: Vec::new(),
+            }));
+        }
+        Ok(steps)
+    }
+
+    /// Interleaves one copy of the memory for each lane.
+    fn make_private(&mut self, memory: Memory, block: &[Stmt]) -> Block {
+        let mut lane = self.exprs.index(0);
+        for LaneVar { var, extent, .. } in self.scope.lanes.iter().rev() {
+            let (outer, count) = (self.exprs.affine(lane, *extent as i64, 0), self.exprs.var(*var));
+            lane = self.exprs.add(outer, count);
+        }
+        let (width, mut done) = (self.width as i64, ExprMap::default());
+        let mut spread = |exprs: &mut Exprs, e: Expr| {
+            if accessed(&exprs[e].op) != Some(memory) && exprs[e].op != Op::Address(memory) {
+                return e;
+            }
+            let first = exprs.affine(exprs[e].operands[0], width, 0);
+            let index = exprs.add(first, lane);
+            exprs.with_operands(e, &[index])
+        };
+        map_exprs(self.exprs, block.to_vec(), &mut |exprs, e| {
+            exprs.rewrite(e, &mut done, &mut spread)
+        })
+    }
+
+    fn is_lane(&self, var: Var) -> bool {
+        self.scope.lanes.iter().any(|lane| lane.var == var)
+    }
+
+    fn varies(&self, e: Expr) -> bool {
+        self.exprs.locals(e).iter().any(|&var| self.is_lane(var))
+    }
+
+    /// The value of each counter in one lane.
+    fn counters_in(&self, mut lane: usize) -> impl Iterator<Item = (Var, i64)> {
+        self.scope.lanes.iter().map(move |counter| {
+            let value = lane % counter.extent;
+            lane /= counter.extent;
+            (counter.var, value as i64)
+        })
+    }
+
+    /// The scalar expression for one lane.
+    fn in_lane(&mut self, e: Expr, lane: usize) -> Expr {
+        for next in self.in_lane.len()..=lane {
+            let counters: Vec<_> = self.counters_in(next).collect();
+            self.in_lane.push(Substitution::new(
+                counters.into_iter().map(|(var, value)| (var, self.exprs.index(value))),
+            ));
+        }
+        self.in_lane[lane].apply(self.exprs, e)
+    }
+
+    /// Combines runs of adjacent lanes, leaving `lanes` of them.
+    fn reduce(&mut self, prim: Prim, vector: Expr, lanes: usize) -> Expr {
+        let ty = self.exprs.ty(vector);
+        if ty.lanes() == lanes {
+            vector
+        } else {
+            self.exprs.make(Op::Reduce(prim), ty.with_lanes(lanes), &[vector])
+        }
+    }
+}

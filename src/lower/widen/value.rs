@@ -1,0 +1,79 @@
+//! Widens values.
+
+use super::{Scalar, Widened, Widener};
+use crate::ir::{Expr, Op, Operands, Prim, deeper};
+
+impl Widener<'_> {
+    /// The value in every lane.
+    pub(super) fn vector(&mut self, e: Expr) -> Widened<Expr> {
+        let value = self.value(e)?;
+        Ok(self.exprs.broadcast(value, self.width))
+    }
+
+    /// A vector if the value varies, and otherwise the scalar itself.
+    fn value(&mut self, e: Expr) -> Widened<Expr> {
+        if self.exprs.has_effects(e) {
+            return Err(Scalar);
+        }
+        if !self.varies(e) {
+            return Ok(e);
+        }
+        if let Some(&vector) = self.values.get(&e) {
+            return Ok(vector);
+        }
+        let vector = deeper(|| self.widen_node(e))?;
+        let vector = self.exprs.broadcast(vector, self.width);
+        self.values.insert(e, vector);
+        Ok(vector)
+    }
+
+    fn widen_node(&mut self, e: Expr) -> Widened<Expr> {
+        let node = self.exprs[e].clone();
+        let ty = node.ty.with_lanes(self.width);
+        let on_indices = self.exprs.ty(node.operands[0]).is_index();
+        match (&node.op, &*node.operands) {
+            (&Op::Load(memory), &[index]) => self.load(memory, node.ty, index, self.mask),
+            (Op::Likely, &[value]) => self.value(value),
+            (Op::Prim(Prim::Cast), &[index]) if on_indices => self.index_as(node.ty, index),
+            (&Op::Prim(prim), &[a, b]) if on_indices => self.compare_indices(prim, a, b),
+            (Op::Prim(Prim::Select), &[condition, a, b]) => {
+                let operands = [self.value(condition)?, self.vector(a)?, self.vector(b)?];
+                Ok(self.exprs.make(node.op, ty, &operands))
+            }
+            (Op::IfElse, &[condition, a, b]) => {
+                // Neither arm has effects, so laziness only saves the time of the first.
+                let [condition, a, b] = [self.vector(condition)?, self.vector(a)?, self.vector(b)?];
+                let (any, blended) =
+                    (self.reduce(Prim::Or, condition, 1), self.exprs.select(condition, a, b));
+                Ok(self.exprs.make(node.op, ty, &[any, blended, b]))
+            }
+            (Op::Extern { .. }, _) if self.mask.is_some() => Err(Scalar),
+            (Op::Extern { .. } | Op::Math(_), operands) => {
+                let operands = operands
+                    .iter()
+                    .map(|&operand| self.value(operand))
+                    .collect::<Widened<Operands>>()?;
+                let call = |lane| {
+                    let arguments: Operands =
+                        operands.iter().map(|&operand| self.lane_of(operand, lane)).collect();
+                    self.exprs.make(node.op.clone(), node.ty, &arguments)
+                };
+                let results: Vec<Expr> = (0..ty.lanes()).map(call).collect();
+                Ok(self.exprs.shuffle(&results, 0..ty.lanes()))
+            }
+            (Op::Prim(_), operands) => {
+                let operands = operands
+                    .iter()
+                    .map(|&operand| self.vector(operand))
+                    .collect::<Widened<Operands>>()?;
+                Ok(self.exprs.make(node.op, ty, &operands))
+            }
+            _ => Err(Scalar),
+        }
+    }
+
+    /// One lane of a vector. A scalar stands for all lanes.
+    pub(super) fn lane_of(&mut self, value: Expr, lane: usize) -> Expr {
+        if self.exprs.ty(value).is_vector() { self.exprs.shuffle(&[value], [lane]) } else { value }
+    }
+}

@@ -90,7 +90,7 @@ impl Compiled {
             (parameter.role == Role::Input).then(|| Region::new(&vec![0; parameter.rank]))
         };
         let args = args.arrange(&self.parameters, absent)?;
-        let answers = self.answer(&args, self.outputs())?.into_iter();
+        let answers = self.answer(&args, &self.outputs().collect::<Vec<_>>())?.into_iter();
         Ok(answers.map(|(index, shape)| (self.parameters[index].name.clone(), shape)).collect())
     }
 

@@ -1,10 +1,12 @@
 //! Bounds queries, and the outputs that are allocated from their answers.
 
 use super::frame::Frame;
+use super::variants::Variant;
 use super::{Arg, Compiled, Region};
-use crate::Result;
 use crate::buffer::{Buffer, Shape};
+use crate::runtime::abi::code::CONSTRAINTS_SHRINK_REGION;
 use crate::signature::Role;
+use crate::{Error, Result};
 use std::sync::atomic::AtomicBool;
 
 /// Padding an output can call for more padding. If this many rounds do not settle it, the run says
@@ -49,7 +51,7 @@ impl Compiled {
     fn pad(&self, args: &mut [Arg]) -> Result<Vec<(usize, Shape)>> {
         let mut shapes = Vec::new();
         for _ in 0..MOST_QUERIES {
-            shapes = self.answer(args, [])?;
+            shapes = self.answer(args, &[])?;
             let mut is_settled = true;
             for (index, shape) in &mut shapes {
                 let Arg::Region(region) = &mut args[*index] else { continue };
@@ -74,19 +76,32 @@ impl Compiled {
     }
 
     /// Makes a bounds query about the regions and some other buffers, and gives their shapes.
-    pub(super) fn answer(
-        &self,
-        args: &[Arg],
-        also: impl IntoIterator<Item = usize>,
-    ) -> Result<Vec<(usize, Shape)>> {
-        let mut frame = Frame::new(&self.parameters, args)?;
-        also.into_iter().for_each(|index| frame.ask_about(index));
+    pub(super) fn answer(&self, args: &[Arg], also: &[usize]) -> Result<Vec<(usize, Shape)>> {
+        let question = || {
+            let mut frame = Frame::new(&self.parameters, args)?;
+            also.iter().for_each(|&index| frame.ask_about(index));
+            Ok::<_, Error>(frame)
+        };
+        let mut frame = question()?;
         let is_asked = |&index: &usize| frame.scalar(index).is_none() && !frame.has_memory(index);
         let asked: Vec<usize> = (0..args.len()).filter(is_asked).collect();
-        if !asked.is_empty() {
-            let variant = self.variants.select(&self.parameters, &frame)?;
-            // SAFETY: `args` keeps the buffers alive, and one has no memory, so this is a query.
-            unsafe { self.call(&variant, &mut frame, &AtomicBool::new(false)) }?;
+        if asked.is_empty() {
+            return Ok(Vec::new());
+        }
+        // SAFETY: `args` keeps the buffers alive, and one has no memory, so this is a query.
+        let ask = |variant: &Variant, frame: &mut Frame| unsafe {
+            self.call(variant, frame, &AtomicBool::new(false))
+        };
+        // Outputs seldom grow, so first try the code that the run would then use.
+        let variant = self.variants.select(&self.parameters, &frame)?;
+        let outcome = ask(&variant, &mut frame);
+        if let Err(Error::Run { code: CONSTRAINTS_SHRINK_REGION, .. }) = outcome
+            && let Some(general) = self.variants.for_any_outputs(&self.parameters, &frame)?
+        {
+            frame = question()?;
+            ask(&general, &mut frame)?;
+        } else {
+            outcome?;
         }
         let shape = |index: usize| match Shape::new(frame.dims(index)) {
             Ok(shape) => Ok((index, shape)),

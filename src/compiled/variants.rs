@@ -62,6 +62,23 @@ impl VariantTable {
         })
     }
 
+    /// Code that lets the outputs grow, if the code that `select` gives does not.
+    pub fn for_any_outputs(
+        &self,
+        parameters: &[Parameter],
+        frame: &Frame,
+    ) -> Result<Option<Arc<Variant>>> {
+        if self.options.variants != Variants::PerShape {
+            return Ok(None);
+        }
+        let mut facts = self.facts(parameters, frame);
+        facts.shapes.retain(|id, _| parameters[id.index()].role != Role::Output);
+        for (&id, dims) in &self.declared.shapes {
+            assume(&mut facts, id, dims.iter().copied());
+        }
+        self.compile(facts).map(Some)
+    }
+
     pub fn compile(&self, facts: Facts) -> Result<Arc<Variant>> {
         let find = || lock(&self.compiled).get(&facts).cloned();
         if let Some(variant) = find() {

@@ -116,11 +116,12 @@ pub struct ElementType {
     pub lanes: u16,
 }
 
-/// The values of Halide's `halide_error_code_t` that the runtime itself gives.
+/// The values of Halide's `halide_error_code_t` that matter outside generated code.
 pub mod code {
     pub const GENERIC: i32 = -1;
     /// Halide has no code of its own for this.
     pub const CANCELLED: i32 = GENERIC;
+    pub const CONSTRAINTS_SHRINK_REGION: i32 = -7;
     pub const OUT_OF_MEMORY: i32 = -11;
     pub const DEBUG_TO_FILE_FAILED: i32 = -13;
     pub const TRACE_FAILED: i32 = -30;

@@ -48,13 +48,25 @@ fn info_gives_arguments_stages_and_needed_regions() {
         json!({"name": "input", "kind": "input", "type": "u16", "dimensions": 2, "region": region});
     assert_eq!(info["arguments"][0], input);
     assert_eq!(
-        (&info["funcs"][0]["name"], &info["funcs"][0]["compute"]),
+        (&info["funcs"][1]["name"], &info["funcs"][1]["compute"]),
         (&json!("rows"), &json!("root"))
     );
 
     let text = folder.hlpipe("info @cli/valid_sum --extent out=10,20").succeeds();
     assert!(text.contains("min -1,0 extent 12,21"), "{text}");
-    assert!(text.split_once("Loop nest").unwrap().1.contains("rows"), "{text}");
+}
+
+#[test]
+fn info_draws_the_schedule() {
+    let text = Folder::new().hlpipe("info @../../examples/blur").succeeds();
+    let want = "
+  compute blur
+    for c
+      parallel yo
+        for yi
+          compute rows
+";
+    assert!(text.split_once("Loop nest").unwrap().1.starts_with(want), "{text}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::path::Path;
 /// One file that can be made from a pipeline.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Artifact {
-    /// The loop nest, in NAME.stmt
+    /// The lowered program, in NAME.stmt
     Stmt,
     /// LLVM IR, in NAME.ll
     #[cfg(feature = "llvm")]

@@ -2,6 +2,7 @@
 
 use crate::args::{InfoArgs, Named};
 use crate::job::Job;
+use crate::outline::outline;
 use crate::{list, print, run, sizes};
 use anyhow::Result;
 use hlpipe::ir::{Func, Level};
@@ -23,7 +24,7 @@ struct Info {
 pub fn info(args: &InfoArgs) -> Result<()> {
     let pipeline = Pipeline::load(&args.source.pipeline)?;
     let options = Options { target: args.source.target.clone(), ..Options::default() };
-    let loop_nest = hlpipe::loop_nest(&pipeline, &options)?;
+    let loop_nest = outline(&pipeline);
     let regions = regions(&pipeline, args, options)?;
     let info = Info { pipeline, regions, loop_nest };
     print(&if args.json { format!("{:#}\n", info.json()) } else { info.text() })

@@ -6,6 +6,7 @@ mod compile;
 mod files;
 mod info;
 mod job;
+mod outline;
 mod run;
 mod scalar;
 mod sizes;

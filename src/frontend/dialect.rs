@@ -34,6 +34,9 @@ const FEATURES: &str = "jit debug enable_backtraces no_asserts no_bounds_query s
 const FEATURES_SINCE_21: [&str; 4] = ["enable_backtraces", "avxvnni", "avx512_zen5", "simulator"];
 
 impl Dialect {
+    /// The one that is written, with its `serialization_version`.
+    pub const WRITTEN: (Dialect, &str) = (Dialect(21), SERIALIZATION_VERSIONS[2]);
+
     pub fn of(root: Table) -> Result<Dialect> {
         let serialization = root.get(pipeline::SERIALIZATION_VERSION)?;
         let halide = root.get(pipeline::HALIDE_VERSION)?;

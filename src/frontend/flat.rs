@@ -55,6 +55,10 @@ pub trait Coded: Copy + PartialEq + 'static {
     /// Where several codes mean the same, the first is written.
     const CODES: &'static [(u8, Self)];
 
+    fn code(self) -> u8 {
+        Self::CODES.iter().find(|entry| entry.1 == self).expect("a pipeline holds only these").0
+    }
+
     fn from_code(code: u8) -> Result<Self> {
         let found = Self::CODES.iter().find(|entry| entry.0 == code).map(|entry| entry.1);
         found.ok_or_else(|| Error::Format(format!("{code} is not a known {}", Self::NAME)))

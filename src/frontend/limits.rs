@@ -11,6 +11,7 @@ pub struct Limit {
 
 /// The format itself cannot address more.
 pub const FILE_BYTES: Limit = Limit { most: (1 << 31) - 1, what: "bytes in a file" };
+pub const WRITTEN_BYTES: Limit = Limit { most: 1 << 30, what: "bytes in a file to write" };
 pub const FUNCS: Limit = Limit { most: 1 << 17, what: "Funcs" };
 pub const ARGUMENTS: Limit = Limit { most: 1 << 16, what: "arguments" };
 pub const NODES: Limit = Limit { most: 1 << 24, what: "expression nodes" };

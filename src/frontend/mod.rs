@@ -1,6 +1,6 @@
-//! Reads the files that Halide's `serialize_pipeline` writes.
+//! Reads and writes the files of Halide's `serialize_pipeline`.
 //!
-//! The result is a [`Pipeline`] that is well formed as `ir` describes, whatever the bytes were.
+//! Reading gives a [`Pipeline`] that is well formed as `ir` describes, whatever the bytes were.
 //! Names become ids here, and the differences between versions of Halide end here. Whether a
 //! well-formed schedule is legal is for lowering to say.
 
@@ -16,6 +16,10 @@ mod loops;
 mod names;
 mod schema;
 mod typing;
+mod write;
+
+#[cfg(test)]
+mod tests;
 
 use crate::ir::{Pipeline, Requirement};
 use crate::{Error, Result};

@@ -117,6 +117,11 @@ pub const MATH: &[(&str, Op)] = &[
 pub const CONSTANTS: &[(&str, f64)] =
     &[("nan", f64::NAN), ("inf", f64::INFINITY), ("neg_inf", f64::NEG_INFINITY)];
 
+/// The name of `op` in one of these tables.
+pub fn name_in<N: Copy>(table: &[(N, Op)], op: &Op) -> Option<N> {
+    table.iter().find(|entry| entry.1 == *op).map(|entry| entry.0)
+}
+
 pub const PRINT: &str = "halide_print";
 pub const REQUIRE: &str = "require";
 pub const STRINGIFY: &str = "stringify";

@@ -69,6 +69,9 @@ enums! {
     }
     SplitType { 0 Split, 1 Rename, 2 Fuse, 3 Purify }
     ExternArgumentType { 0 Undefined, 1 Func, 2 Buffer, 3 Expr, 4 ImageParam }
+    // Only written, so those that are never chosen are left out.
+    Device { 0 None, 1 Host, 2 DefaultGpu }
+    PrefetchStrategy { 1 GuardWithIf }
 }
 
 codes! {
@@ -107,6 +110,7 @@ tables! {
         0 FUNCS: Children,
         1 OUTPUT_NAMES: Texts,
         2 REQUIREMENTS: Unions<StmtTag>,
+        4 FUNC_NAMES: Texts,
         5 PARAMETERS: Children,
         6 EXTERNAL_PARAMETERS: Children,
         7 BUFFERS: Children,
@@ -120,7 +124,10 @@ tables! {
 
     func {
         0 NAME: Text,
+        1 ORIGIN_NAME: Text,
         2 OUTPUT_TYPES: Children,
+        3 REQUIRED_TYPES: Children,
+        4 REQUIRED_DIMS: i32,
         5 ARGS: Texts,
         6 SCHEDULE: Child,
         7 INIT_DEF: Child,
@@ -129,6 +136,7 @@ tables! {
         10 OUTPUT_BUFFERS_NAMES: Texts,
         11 EXTERN_ARGUMENTS: Children,
         12 EXTERN_FUNCTION_NAME: Text,
+        14 EXTERN_DEVICE: Enum<Device>,
         15 EXTERN_PROXY_EXPR: Expression,
         17 TRACE_LOADS: bool,
         18 TRACE_STORES: bool,
@@ -145,16 +153,23 @@ tables! {
         5 IMAGE_PARAM_NAME: Text,
     }
     definition {
+        0 IS_INIT: bool,
         1 PREDICATE: Expression,
         3 VALUES: Expressions,
         5 ARGS: Expressions,
         7 SCHEDULE: Child,
         8 SPECIALIZATIONS: Children,
+        9 SOURCE_LOCATION: Text,
     }
     specialization {
         0 CONDITION: Expression,
         2 DEFINITION: Child,
         3 FAILURE_MESSAGE: Text,
+    }
+    reduction_domain {
+        0 DEFINED: bool,
+        1 DOMAIN: Children,
+        2 PREDICATE: Expression,
     }
     reduction_variable {
         0 VAR: Text,
@@ -182,6 +197,8 @@ tables! {
         0 FUNC_NAME: Text,
         1 STAGE_INDEX: i32,
         2 VAR_NAME: Text,
+        3 IS_RVAR: bool,
+        4 LOCKED: bool,
     }
     storage_dim {
         0 VAR: Text,
@@ -208,6 +225,7 @@ tables! {
         2 DIMS: Children,
         3 PREFETCHES: Children,
         4 FUSE_LEVEL: Child,
+        5 FUSED_PAIRS: Children,
         6 TOUCHED: bool,
         7 ALLOW_RACE_CONDITIONS: bool,
         8 ATOMIC: bool,
@@ -218,12 +236,14 @@ tables! {
         1 OUTER: Text,
         2 INNER: Text,
         3 FACTOR: Expression,
+        5 EXACT: bool,
         6 TAIL: Enum<Tail>,
         7 TYPE: Enum<SplitType>,
     }
     dim {
         0 VAR: Text,
         1 FOR_TYPE: Enum<LoopKind>,
+        2 DEVICE: Enum<Device>,
         3 DIM_TYPE: Enum<LoopRole>,
         4 PARTITION_POLICY: Enum<Partition>,
     }
@@ -232,6 +252,7 @@ tables! {
         1 AT: Text,
         2 FROM: Text,
         3 OFFSET: Expression,
+        5 STRATEGY: Enum<PrefetchStrategy>,
         6 PARAM_NAME: Text,
     }
     fuse_level {
@@ -241,7 +262,10 @@ tables! {
     }
 
     parameter {
+        0 DEFINED: bool,
+        1 IS_BUFFER: bool,
         2 TYPE: Child,
+        3 DIMENSIONS: i32,
         4 NAME: Text,
         5 HOST_ALIGNMENT: i32,
         6 CONSTRAINTS: Children,
@@ -263,6 +287,7 @@ tables! {
         0 DEFINED: bool,
         1 NAME: Text,
         2 TYPE: Child,
+        3 DIMENSIONS: i32,
         4 DIMS: Children,
         5 DATA: Bytes,
     }
@@ -301,6 +326,7 @@ tables! {
         0 NAME: Text,
         1 ARGS: Expressions,
         3 CALL_TYPE: Enum<CallType>,
+        4 FUNC_INDEX: i32,
         5 VALUE_INDEX: i32,
         6 IMAGE_NAME: Text,
         7 PARAM_NAME: Text,
@@ -311,5 +337,6 @@ tables! {
         1 TYPE: Child,
         2 PARAM_NAME: Text,
         3 IMAGE_NAME: Text,
+        4 REDUCTION_DOMAIN: Child,
     }
 }

@@ -62,7 +62,7 @@ impl Printer<'_> {
         let operands: Vec<String> =
             exprs[e].operands.iter().map(|&operand| self.text(operand)).collect();
         let list = operands.join(", ");
-        if let Some(symbol) = infix(op) {
+        if let Some(symbol) = op.infix() {
             return format!("({})", operands.join(symbol));
         }
         match op {
@@ -96,23 +96,26 @@ impl Printer<'_> {
     }
 }
 
-fn infix(op: &Op) -> Option<&'static str> {
-    Some(match op {
-        Op::Div | Op::Prim(Prim::Quot) => " / ",
-        Op::Mod | Op::Prim(Prim::Rem) => " % ",
-        Op::Prim(Prim::Add) => " + ",
-        Op::Prim(Prim::Sub) => " - ",
-        Op::Prim(Prim::Mul) => " * ",
-        Op::Prim(Prim::Eq) => " == ",
-        Op::Prim(Prim::Lt) => " < ",
-        Op::Prim(Prim::Le) => " <= ",
-        Op::Prim(Prim::And) => " & ",
-        Op::Prim(Prim::Or) => " | ",
-        Op::Prim(Prim::Xor) => " ^ ",
-        Op::Prim(Prim::Shl) => " << ",
-        Op::Prim(Prim::Shr) => " >> ",
-        _ => return None,
-    })
+impl Op {
+    /// The symbol, with its spaces, of an operation that C writes between its operands.
+    pub fn infix(&self) -> Option<&'static str> {
+        Some(match self {
+            Op::Div | Op::Prim(Prim::Quot) => " / ",
+            Op::Mod | Op::Prim(Prim::Rem) => " % ",
+            Op::Prim(Prim::Add) => " + ",
+            Op::Prim(Prim::Sub) => " - ",
+            Op::Prim(Prim::Mul) => " * ",
+            Op::Prim(Prim::Eq) => " == ",
+            Op::Prim(Prim::Lt) => " < ",
+            Op::Prim(Prim::Le) => " <= ",
+            Op::Prim(Prim::And) => " & ",
+            Op::Prim(Prim::Or) => " | ",
+            Op::Prim(Prim::Xor) => " ^ ",
+            Op::Prim(Prim::Shl) => " << ",
+            Op::Prim(Prim::Shr) => " >> ",
+            _ => return None,
+        })
+    }
 }
 
 fn spell_sum(atoms: &[String], coefficients: &[i64], constant: i64) -> String {

@@ -1,6 +1,6 @@
 //! How a Func is computed and stored.
 
-use super::{Expr, FuncId, Pipeline, Source, Var, id};
+use super::{Expr, FuncId, Source, Var, id};
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
@@ -225,26 +225,6 @@ impl LoopKind {
             LoopKind::GpuBlock => "gpu_blocks",
             LoopKind::GpuThread => "gpu_threads",
             LoopKind::GpuLane => "gpu_lanes",
-        }
-    }
-}
-
-impl Level {
-    /// The call in Halide that sets this level. `verb` is `compute`, `store` or `hoist_storage`, and
-    /// `spell` gives the text for the name of a Func or variable.
-    pub fn directive(
-        &self,
-        verb: &str,
-        spell: impl Fn(&str) -> String,
-        pipeline: &Pipeline,
-    ) -> String {
-        let at = if verb.contains('_') { "" } else { "_at" };
-        match self {
-            Level::Inline => format!("{verb}_inline()"),
-            Level::Root => format!("{verb}_root()"),
-            Level::At { func, var, .. } => {
-                format!("{verb}{at}({}, {})", spell(&pipeline[*func].name), spell(var))
-            }
         }
     }
 }

@@ -224,7 +224,13 @@ impl<'a> Placement<'a> {
     }
 
     fn spell(&self, verb: &str, level: &Level) -> String {
-        level.directive(verb, |name| name.to_owned(), self.pipeline)
+        let at = if verb == "hoist_storage" { "" } else { "_at" };
+        match level {
+            Level::At { func, var, .. } => {
+                format!("{verb}{at}({}, {var})", self.pipeline[*func].name)
+            }
+            _ => format!("{verb}_root()"),
+        }
     }
 
     fn describe_if_concurrent(&self, id: LoopId) -> Option<String> {

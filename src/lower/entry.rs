@@ -28,7 +28,8 @@ pub fn wrap(
         let Some(passed) = &buffer.passed else { continue };
         let declared = pipeline[passed.argument].buffer().expect("it has a descriptor");
         is_query = exprs.or(is_query, passed.is_queried);
-        let answer = answer(exprs, buffer, passed, need, declared.is_output);
+        let tuple = storages[storages[memory].storage].memories.iter().map(|twin| &arguments.buffers[twin]);
+        let answer = answer(exprs, buffer, passed, &tuple.collect::<Vec<_>>(), need, declared.is_output);
         answers.extend(when(exprs, passed.is_queried, Bias::Unknown, answer));
         types.extend(check_type(exprs, buffer, passed));
         hosts.extend(check_host(exprs, buffer, passed, declared.alignment));
@@ -102,14 +103,12 @@ fn check_host(exprs: &mut Exprs, buffer: &Buffer, passed: &Passed, alignment: us
 fn answer(
     exprs: &mut Exprs,
     buffer: &Buffer,
-    passed: &Passed,
-    need: Option<&Need>,
-    is_output: bool,
+    passed: &Passed, tuple: &[&Buffer], need: Option<&Need>, is_output: bool,
 ) -> Block {
     let (zero, one) = (exprs.index(0), exprs.index(1));
     let mut wanted = Assumptions::default();
     let mut region = Vec::new();
-    for (dim, (actual, assumed)) in buffer.actual.iter().zip(&buffer.assumed).enumerate() {
+    for (dim, assumed) in buffer.assumed.iter().enumerate() {
         let asked = if is_output {
             Span::with_extent(exprs, assumed.min, assumed.extent)
         } else {
@@ -125,8 +124,10 @@ fn answer(
         });
         let extent = span.extent(exprs);
         let extent = exprs.max(extent, zero);
-        equate_part(exprs, &mut wanted, actual.min, span.min);
-        equate_part(exprs, &mut wanted, actual.extent, extent);
+        for twin in tuple {
+            equate_part(exprs, &mut wanted, twin.actual[dim].min, span.min);
+            equate_part(exprs, &mut wanted, twin.actual[dim].extent, extent);
+        }
         region.push(span);
     }
     let mut shape: Vec<Dimension<Expr>> =

@@ -181,7 +181,8 @@ fn as_index(exprs: &mut Exprs, e: Expr) -> Interval {
 fn with_constant_range(exprs: &mut Exprs, e: Expr, found: Interval) -> Interval {
     let range = exprs.range(e);
     let mut end = |found: Option<Expr>, constant: i128, sign: i128| {
-        let keeps = exprs.ty(e).is_index() && !MEANINGFUL.includes(constant);
+        let any = exprs.ty(e).range();
+        let keeps = !MEANINGFUL.includes(constant) && constant != any.min && constant != any.max;
         let tighter =
             |&end: &Expr| keeps || (exprs.range(end) * Range::point(sign)).min < constant * sign;
         match found.filter(|&end| !exprs.may_overflow(end)).filter(tighter) {

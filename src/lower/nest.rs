@@ -233,8 +233,9 @@ impl<'a> Nest<'a> {
         };
 
         let start = self.exprs.index(-warm_up.unwrap_or(0));
-        if self.exprs.as_i64(extent) == Some(1) && !may_rewind {
-            block.extend(body);
+        if self.exprs.upper_bound(extent) <= 1 && !may_rewind {
+            let runs = self.exprs.lt(start, extent);
+            block.extend(when(self.exprs, runs, Bias::Interior, body));
         } else {
             let end = if warm_up.is_some_and(|n| n > 0) {
                 skip_if_empty(self.exprs, start, extent)

@@ -123,6 +123,10 @@ impl<'a> Widener<'a> {
                         return Err(Scalar);
                     }
                     steps.push(Step::Plain(Stmt::Allocate { memory, elements }));
+                    // Unrolled copies allocate the same memory again, and are already rewritten.
+                    if self.scope.private.contains(&memory) {
+                        continue;
+                    }
                     let rest = self.make_private(memory, &block[position + 1..]);
                     steps.extend(self.inside(&rest, |scope| scope.private.push(memory))?);
                     break;

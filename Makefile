@@ -37,6 +37,7 @@ bench: build python
 data: python
 	$(PEER) python scripts/make_data.py
 	$(PEER) python scripts/make_library_data.py
+	$(PEER) python scripts/make_frontend_data.py
 
 llvm:
 	@$(INSTALL) g++ llvm-22-dev libzstd-dev zlib1g-dev

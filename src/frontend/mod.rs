@@ -19,7 +19,7 @@ mod typing;
 mod write;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use crate::ir::{Pipeline, Requirement};
 use crate::{Error, Result};

@@ -46,7 +46,8 @@ impl Printer<'_> {
         stage.checked_sub(1).map_or(name.clone(), |update| format!("{name}.update({update})"))
     }
 
-    /// A specialization starts from its parent's schedule so far, so it comes first.
+    /// Says whether it has any directives. A specialization starts from its parent's schedule so far,
+    /// so it comes first.
     fn definition(
         &mut self,
         func: &Func,
@@ -54,15 +55,16 @@ impl Printer<'_> {
         definition: &Definition,
         subject: &str,
         mut directives: Vec<String>,
-    ) {
+    ) -> bool {
         for specialization in &definition.specializations {
             match &specialization.outcome {
                 Ok(special) => {
                     let condition = self.source.expr(specialization.condition);
                     let subject = format!("{subject}.specialize({condition})");
                     // Even with no directives, it must be made before the parent's are given.
-                    self.source.statement(&subject, &[]);
-                    deeper(|| self.definition(func, naming, special, &subject, Vec::new()));
+                    if !deeper(|| self.definition(func, naming, special, &subject, Vec::new())) {
+                        self.source.statement(&subject, &[]);
+                    }
                 }
                 Err(message) => {
                     let message = Source::string(message);
@@ -76,6 +78,7 @@ impl Printer<'_> {
         if !directives.is_empty() {
             self.source.statement(subject, &directives);
         }
+        !directives.is_empty()
     }
 
     fn func_directives(&mut self, func: &Func, naming: &Naming) -> Vec<String> {

@@ -10,6 +10,9 @@ mod order;
 mod tails;
 mod uses;
 
+#[cfg(test)]
+mod tests;
+
 use crate::ir::{Definition, Expr, ExternArgument, Func, FuncId, Kind, Level, LoopKind, Op};
 use crate::ir::{Pipeline, Source};
 use crate::{Error, Result};

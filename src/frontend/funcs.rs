@@ -6,7 +6,7 @@ use super::graph::stages_of;
 use super::schema::{self, ExprTag, ExternArgumentType, bound, definition, extern_argument, func};
 use super::schema::{func_schedule, reduction_variable, specialization, storage_dim, variable};
 use super::typing::read_type;
-use super::{Decoder, invalid, limits, loops, within};
+use super::{Decoder, invalid, limits, loops, names, within};
 use crate::ir::*;
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -225,6 +225,21 @@ impl<'a> Decoder<'a> {
             ring_buffer: self.optional_integer(ring_buffer)?,
         };
         self.bypass_inlined_wrappers(func);
+        let checks = table.get(func_schedule::TYPE_CHANGE_CHECKS)?;
+        checks.into_iter().try_for_each(|check| self.type_change_check(check))
+    }
+
+    /// `change_type` narrows a reduction on the condition that the arguments keep it from overflowing.
+    fn type_change_check(&mut self, table: Table<'a>) -> Result<()> {
+        if let raw @ Some(_) = table.get(schema::type_change_check::CONDITION)? {
+            let condition = self.condition(raw)?;
+            let text = table.get(schema::type_change_check::MESSAGE)?;
+            let [open, close] = names::REQUIREMENT_WORDING;
+            let [open, close, text] =
+                [open, close, &text].map(|text| self.pipeline.exprs.text(text));
+            let message = vec![open, condition, close, text];
+            self.pipeline.requirements.push(Requirement { condition, message });
+        }
         Ok(())
     }
 

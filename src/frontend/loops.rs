@@ -20,12 +20,15 @@ pub struct Variable<'a> {
     pub is_reduction: bool,
 }
 
+/// The name of each loop of one definition, innermost first.
+type Nest<'a> = Vec<(&'a str, LoopId)>;
+
 /// What the file calls the loops that have been decoded.
 #[derive(Default)]
 pub struct Names<'a> {
     count: usize,
     /// For each Func, the stage and the loops of each definition.
-    nests: FxHashMap<FuncId, Vec<(usize, Vec<(&'a str, LoopId)>)>>,
+    nests: FxHashMap<FuncId, Vec<(usize, Nest<'a>)>>,
 }
 
 /// The variables that no split has consumed yet, each with whether it descends from a reduction.
@@ -109,11 +112,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The loops, and which each name stands for. One without a variable merges with the next outer.
-    fn loops(
-        &mut self,
-        schedule: Table<'a>,
-        mut live: Live<'a>,
-    ) -> Result<(Vec<Loop>, Vec<(&'a str, LoopId)>)> {
+    fn loops(&mut self, schedule: Table<'a>, mut live: Live<'a>) -> Result<(Vec<Loop>, Nest<'a>)> {
         let (mut loops, mut names) = (Vec::new(), Vec::new());
         let mut outermost_kind = LoopKind::Serial;
         for table in schedule.get(stage_schedule::DIMS)? {

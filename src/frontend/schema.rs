@@ -190,8 +190,14 @@ tables! {
         9 ASYNC: bool,
         10 RING_BUFFER: Expression,
         12 EVICTION_KEY: Expression,
+        /// Since Halide 22.
+        14 TYPE_CHANGE_CHECKS: Children,
         /// In Halide 17, which has no ring buffers.
         10 EVICTION_KEY_17: Expression,
+    }
+    type_change_check {
+        0 CONDITION: Expression,
+        2 MESSAGE: Prose,
     }
     loop_level {
         0 FUNC_NAME: Text,

@@ -261,6 +261,10 @@ impl Matcher<'_> {
                 self.exprs.ty(old).range().includes(self.exprs.as_int(cap)?).then_some(sum)?
             }
         };
+        let sum = match self.exprs.as_prim(sum, Prim::Cast) {
+            Some([inner]) if self.exprs.range(inner) == self.exprs.range(sum) => inner,
+            _ => sum,
+        };
         let wide = self.exprs.cast(self.exprs.ty(sum), old);
         (self.other_operand(sum, &Op::Intrinsic(Intrinsic::WideningAdd), old))
             .or_else(|| self.other_operand(sum, &Op::Prim(Prim::Add), wide).filter(|_| wide != old))

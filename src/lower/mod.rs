@@ -11,7 +11,7 @@ mod flatten;
 mod footprint;
 mod inline;
 mod interval;
-mod legality;
+pub(crate) mod legality;
 mod level;
 mod lift;
 mod listing;

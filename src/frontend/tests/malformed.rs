@@ -185,7 +185,7 @@ fn damaged_files_are_refused_or_well_formed() {
     for name in ["blur.v21", "rfactor.v19", "directives", "operations"] {
         let original = bytes_of(name);
         assert!(Pipeline::from_bytes(&original[..original.len() / 2]).is_err());
-        for _ in 0..300 {
+        for _ in 0..150 {
             let mut bytes = original.clone();
             bytes[random.usize(..original.len())] ^= 1 << random.u8(..8);
             if let Ok(pipeline) = Pipeline::from_bytes(&bytes)

@@ -100,6 +100,7 @@ fn feature_numbers_depend_on_the_version() {
         |major| wanted.map(|name| Dialect(major).features().position(|f| f == name).unwrap());
     assert_eq!(numbers(19), [4, 5, 6, 7, 9, 14, 38, 52]);
     assert_eq!(numbers(21), [5, 6, 7, 9, 11, 16, 40, 55]);
+    assert_eq!(numbers(22), [5, 6, 7, 9, 11, 16, 44, 59]);
 
     for (version, feature) in [("21.0.0", "avx2"), ("19.0.0", "fma")] {
         let mut bytes = bytes_of("operations");

@@ -30,7 +30,8 @@ impl Pipeline {
             let create = |name: &Path| std::fs::File::create_new(name);
             let mut file = tempfile::Builder::new().make_in(folder, create)?;
             file.write_all(&bytes)?;
-            Ok(drop(file.persist(path)?))
+            file.persist(path)?;
+            Ok(())
         };
         write().map_err(|source| Error::Io { path: path.to_owned(), source })
     }

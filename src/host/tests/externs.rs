@@ -5,7 +5,7 @@ fn a_function_is_called_only_as_it_was_registered() -> Result<()> {
     let host = Host::new().function("scale", |x: f32, by: i8| x * f32::from(by));
     let parameters = [Scalar(Type::F32), Scalar(Type::I8)];
     let rig = Rig::new(host.clone(), &import("scale", &parameters, Type::F32));
-    assert_eq!(rig.call(&[1.5f32.to_bits().into(), 0xfe])?, (-3f32).to_bits().into());
+    assert_eq!(rig.call(&[1.5f32.to_bits().into(), 0xfe])?, u64::from((-3f32).to_bits()));
 
     let refusal = |imports: [Import; 1]| host.link(&imports, 0).err().unwrap().to_string();
     assert_eq!(

@@ -30,7 +30,7 @@ struct Placed {
     uses: Vec<Sites>,
     /// Where it is computed. An inlined Func is computed at its uses.
     homes: Sites,
-    /// The loops inside its store level that enclose its computation.
+    /// If it is async, the loops inside its store level that enclose its computation.
     sliding: FxHashSet<LoopId>,
 }
 
@@ -41,6 +41,8 @@ struct Owner<'a> {
     position: usize,
     /// For each way of getting here, the GPU loops down to and including this one.
     kernels: BTreeSet<Kernel>,
+    /// A loop whose iterations run at the same time, if this is one or is inside one.
+    concurrent: Option<LoopId>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +65,13 @@ impl<'a> Placement<'a> {
                 for (position, each) in definition.schedule.loops.iter().enumerate() {
                     loops.insert(
                         each.id,
-                        Owner { func, definition, position, kernels: BTreeSet::new() },
+                        Owner {
+                            func,
+                            definition,
+                            position,
+                            kernels: BTreeSet::new(),
+                            concurrent: None,
+                        },
                     );
                 }
             }
@@ -98,7 +106,7 @@ impl<'a> Placement<'a> {
         for variant in
             func.stages.iter().flat_map(|stage| uses::variants(exprs, stage)).collect::<Vec<_>>()
         {
-            self.check_kernels(id, variant.definition)?;
+            self.enter_loops(id, variant.definition)?;
             let mut found = uses::uses(exprs, variant.expressions);
             if let Some(stage) = &func.external {
                 found.extend(uses::uses(exprs, stage.proxy));
@@ -137,10 +145,17 @@ impl<'a> Placement<'a> {
             Level::Root => Sites::from([None]),
             _ => self.climb("compute", &schedule.compute, &uses, "each use of it")?.0,
         };
-        let (stores, sliding) =
-            self.climb("store", &schedule.store, &homes, "where it is computed")?;
+        let outwards = |verb, level: &Level, sites: &Sites, what| match level {
+            // The root encloses everything, so a deep nest need not be walked for each Func in it.
+            Level::Root if !schedule.asynchronous => {
+                let passed = sites.iter().flatten().filter_map(|id| self.loops[id].concurrent);
+                Ok((Sites::from([None]), passed.collect()))
+            }
+            _ => self.climb(verb, level, sites, what),
+        };
+        let (stores, sliding) = outwards("store", &schedule.store, &homes, "where it is computed")?;
         let (_, hoisted) =
-            self.climb("hoist_storage", &schedule.hoist, &stores, "where it is stored")?;
+            outwards("hoist_storage", &schedule.hoist, &stores, "where it is stored")?;
         for (directive, level, passed) in
             [("store", &schedule.store, &sliding), ("hoist_storage", &schedule.hoist, &hoisted)]
         {
@@ -268,10 +283,12 @@ impl<'a> Placement<'a> {
         Ok(())
     }
 
-    /// Checks that GPU loops nest as blocks, then threads, then lanes.
-    fn check_kernels(&mut self, func: FuncId, definition: &Definition) -> Verdict {
+    /// Notes what encloses each loop, and checks that GPU loops nest as blocks, threads and lanes.
+    fn enter_loops(&mut self, func: FuncId, definition: &Definition) -> Verdict {
+        let homes = &self.funcs[func.index()].homes;
+        let mut concurrent = homes.iter().flatten().find_map(|id| self.loops[id].concurrent);
         let mut kernels = BTreeSet::new();
-        for home in &self.funcs[func.index()].homes {
+        for home in homes {
             match home {
                 Some(id) => kernels.extend(&self.loops[id].kernels),
                 None => _ = kernels.insert(Kernel::default()),
@@ -283,7 +300,10 @@ impl<'a> Placement<'a> {
                 let (directive, var) = (each.kind.directive(), self.pipeline.exprs.name(each.var));
                 format!("{directive}({var}) {reason}")
             })?;
-            self.loops.entry(each.id).and_modify(|owner| owner.kernels = kernels.clone());
+            concurrent = self.describe_if_concurrent(each.id).map(|_| each.id).or(concurrent);
+            if let Some(owner) = self.loops.get_mut(&each.id) {
+                (owner.kernels, owner.concurrent) = (kernels.clone(), concurrent);
+            }
         }
         Ok(())
     }

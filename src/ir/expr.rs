@@ -132,7 +132,7 @@ impl Exprs {
                 node.op,
                 Op::Print | Op::Require | Op::Extern { pure: false, .. }
             ),
-            may_overflow: node.ty.is_index() && !fits,
+            may_overflow: node.ty.is_index() && (!fits || node.op.has_huge_constant()),
         };
         if let Op::Var(var) = node.op
             && self.variables[var.index()].is_local

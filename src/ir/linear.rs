@@ -74,6 +74,25 @@ impl Linear {
     }
 }
 
+/// Whether constants can be moved in or out of an index with this range, without overflow.
+fn has_room(range: Range) -> bool {
+    Range::around_zero(62).contains(range)
+}
+
+impl Op {
+    /// Whether this index has a constant so large that a [`Linear`] made from it could wrap.
+    pub(super) fn has_huge_constant(&self) -> bool {
+        let is_huge = |value: &i64| value.unsigned_abs() >= 1 << 60;
+        match self {
+            Op::Int(value) => is_huge(value),
+            Op::Sum { coefficients, constant } => {
+                coefficients.iter().chain([constant]).any(is_huge)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Exprs {
     /// An index constant.
     pub fn index(&mut self, value: i64) -> Expr {
@@ -152,7 +171,7 @@ impl Exprs {
                 _ => self.intern_unless_constant(op.clone(), ty, &[a.min(b), a.max(b)]),
             }),
             // Sums are exact modulo 2^64, but the rest needs the true values.
-            _ if operands.iter().any(|&operand| self.may_overflow(operand)) => None,
+            _ if operands.iter().any(|&e| self.may_overflow(e) || !has_room(self.range(e))) => None,
             (Op::Div | Op::Mod, &[a, b]) => {
                 Some(self.divide(op, a, self.as_i64(b)?.checked_abs()?, b))
             }
@@ -250,6 +269,8 @@ impl Exprs {
             && let Op::Prim(inner @ (Prim::Min | Prim::Max)) = self[atom].op
             && (inner == prim) == (factor > 0)
             && self[atom].operands.len() < MOST_EXTREMA
+            && (self[atom].operands.iter())
+                .all(|&operand| has_room(self.range(operand) * Range::point(factor.into())))
         {
             let distribute = |&operand| {
                 let mut candidate = Linear::constant(whole.constant);
@@ -265,7 +286,7 @@ impl Exprs {
     fn compare_indices(&mut self, prim: Prim, a: Expr, b: Expr) -> Option<Expr> {
         let mut difference = self.difference(a, b);
         difference.constant = difference.constant.checked_add((prim == Prim::Lt).into())?;
-        if !Range::around_zero(62).contains(self.linear_range(&difference)) {
+        if !has_room(self.linear_range(&difference)) {
             return None;
         }
         if prim == Prim::Eq && difference.terms.last().is_some_and(|term| term.1 < 0) {

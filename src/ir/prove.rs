@@ -25,12 +25,18 @@ impl Exprs {
     }
 
     pub fn lower_bound(&mut self, index: Expr) -> i128 {
-        let negated = self.affine(index, -1, 0);
+        let (range, negated) = (self.range(index), self.affine(index, -1, 0));
+        if self.range(negated) != -range {
+            return range.min;
+        }
         -self.upper_bound(negated)
     }
 
     /// Whether `a <= b` is certain.
     pub fn proves_le(&mut self, a: Expr, b: Expr) -> bool {
+        if self[a].op.has_huge_constant() || self[b].op.has_huge_constant() {
+            return self.range(a).max <= self.range(b).min;
+        }
         let difference = self.sub(a, b);
         let range = self.range(difference);
         range.max <= 0 || (range.min <= 0 && self.upper_bound(difference) <= 0)

@@ -30,7 +30,9 @@ fn expand<'a>(intrinsic: Intrinsic, ty: Type, operands: &[Term<'a>]) -> Term<'a>
         (SaturatingCast, &[a]) => saturate(ty, a),
         (HalvingAdd, &[a, b]) => average(a, b, 0),
         (RoundingHalvingAdd, &[a, b]) => average(a, b, 1),
-        (HalvingSub, &[a, b]) if ty.range().contains(a.range() - b.range()) => (a - b) >> 1,
+        (HalvingSub, &[a, b]) if ty.bits > 1 && ty.range().contains(a.range() - b.range()) => {
+            (a - b) >> 1
+        }
         (HalvingSub, &[a, b]) => a - average(a, b, 1),
         (WideningAdd | WidenRightAdd, &[a, b]) => a.cast(ty) + b.cast(ty),
         (WideningSub | WidenRightSub, &[a, b]) => a.cast(ty) - b.cast(ty),
@@ -141,7 +143,7 @@ fn saturate(ty: Type, a: Term) -> Term {
 /// `(a + b + carry) >> 1`, without overflow.
 fn average<'a>(a: Term<'a>, b: Term<'a>, carry: i128) -> Term<'a> {
     let ty = a.ty();
-    if ty.range().contains(a.range() + b.range() + Range::new(0, carry)) {
+    if ty.bits > 1 && ty.range().contains(a.range() + b.range() + Range::new(0, carry)) {
         (a + b + carry) >> 1
     } else if ty.bits < 64 {
         ((a.widened() + b.widened() + carry) >> 1).cast(ty)
@@ -162,7 +164,7 @@ fn scaled_product<'a>(a: Term<'a>, b: Term<'a>, q: Term<'a>, rounds: bool) -> Te
         let count = count.cast(value.ty());
         if rounds { round_off(value, count) } else { value >> count }
     };
-    // Lanes stay narrow if only the upper half of the product is needed.
+    // Lanes stay narrow where the halves of the product can be had apart.
     match (q.range().as_point(), b.range().as_point()) {
         (Some(count), _) if count > width && count < 2 * width && width > 1 => {
             shift(a.multiply_high(b), q - width)
@@ -171,6 +173,10 @@ fn scaled_product<'a>(a: Term<'a>, b: Term<'a>, q: Term<'a>, rounds: bool) -> Te
             if !rounds && count < width && ty.range().includes(factor << (width - count)) =>
         {
             a.multiply_high(factor << (width - count))
+        }
+        (Some(15), _) if ty == Type::I16 => {
+            let high = a.multiply_high(b);
+            high.with(Prim::SaturatingAdd, high) + shift((a * b).unsigned(), q).signed()
         }
         _ => saturate(ty, shift(a.widened() * b.widened(), q)),
     }
@@ -182,16 +188,15 @@ fn scaled_long_product<'a>(a: Term<'a>, b: Term<'a>, q: Term<'a>, rounds: bool) 
     let (mut low, mut high) = (a * b, long_multiply_high(a, b));
     let (is_long, count) = (q.gt(63), q & 63);
     if rounds {
-        let half = a.constant(1) << ((q - 1) & 63);
-        let rounded = low + (q.gt(0) & q.le(64)).select(half, 0);
-        high = high + q.gt(64).select(half, rounded.unsigned().lt(low.unsigned()).cast(ty));
+        let rounded = low + (q.gt(0) & q.le(64)).select(a.constant(1) << ((q - 1) & 63), 0);
+        high = high + rounded.unsigned().lt(low.unsigned()).cast(ty);
         low = rounded;
     }
-    let upper = high >> count;
+    let upper = if rounds { round_off(high, count) } else { high >> count };
     let lower = (low.unsigned() >> count.unsigned()).cast(ty) | ((high << 1) << (count ^ 63));
     let extension = if ty.is_signed() { lower >> 63 } else { lower.constant(0) };
     let limit = a.constant(ty.range().max).unless(high.lt(0), ty.range().min);
-    is_long.select(upper, upper.eq(extension).select(lower, limit))
+    is_long.select(upper, (high >> count).eq(extension).select(lower, limit))
 }
 
 /// The upper half of the product of 64-bit integers, by long multiplication of their halves.

@@ -63,7 +63,7 @@ const STRICT_LOG: &[f64] = &[
 
 /// Constants as sums of f32s. The leading parts are short enough for their multiples to be exact.
 const LN_2_PARTS: &[f64] = &[0.69314575, 1.4286068e-6];
-const QUARTER_TURN_PARTS: &[f64] = &[1.5703125, 4.837513e-4, 7.549534e-8, 2.563344e-12];
+const QUARTER_TURN_PARTS: &[f64] = &[1.5703125, 4.837513e-4, 7.5495336e-8, 2.563344e-12];
 /// A fused multiply-add does not need short parts.
 const QUARTER_TURN_FUSED_PARTS: &[f64] = &[FRAC_PI_2, -4.371139e-8, -1.7151245e-15];
 

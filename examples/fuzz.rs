@@ -1,0 +1,118 @@
+//! Checks random pipelines against a plain evaluator, and prints each failure once it is shrunk.
+//!
+//! ```text
+//! cargo run --release --example fuzz -- 0 10000
+//! ```
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use clap::Parser;
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::process::ExitCode;
+use support::random::{Pass, Sample, shrink};
+
+/// Checks random pipelines against a plain evaluator.
+#[derive(Parser)]
+struct Options {
+    /// The first seed
+    first: u64,
+    /// How many seeds to try
+    count: u64,
+    /// Print one line for each failure, without shrinking it
+    #[arg(long)]
+    brief: bool,
+    /// Also print the loops of each shrunk failure
+    #[arg(long)]
+    loops: bool,
+    /// The seconds after which a pipeline counts as stuck
+    #[arg(long, default_value_t = 60)]
+    timeout: u32,
+}
+
+/// How a check ended. Shrinking keeps this the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Agreed,
+    Excused,
+    Wrong,
+    Refused,
+    Panicked,
+    Crashed,
+    Stuck,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let mut counts = BTreeMap::<Verdict, u64>::new();
+    for seed in options.first..options.first.saturating_add(options.count) {
+        let (verdict, message) = check_apart(&Sample::new(seed, &[]), options.timeout);
+        *counts.entry(verdict).or_default() += 1;
+        if verdict > Verdict::Excused {
+            println!("seed {seed}: {verdict:?}: {}", message.replace('\n', " "));
+            if !options.brief {
+                explain(seed, verdict, &options);
+            }
+        }
+    }
+    println!("{counts:?}");
+    ExitCode::from(u8::from(counts.keys().any(|&verdict| verdict > Verdict::Excused)))
+}
+
+fn explain(seed: u64, verdict: Verdict, options: &Options) {
+    let dropped = shrink(seed, |sample| check_apart(sample, options.timeout).0 == verdict);
+    let sample = Sample::new(seed, &dropped);
+    println!("{sample}\n{}\n", check_apart(&sample, options.timeout).1);
+    if options.loops {
+        let compile = hlpipe::Options { target: sample.case.target, ..Default::default() };
+        let loops =
+            || hlpipe::loop_nest(&sample.case.pipeline, &compile).unwrap_or_else(|e| e.to_string());
+        println!("{}", in_child(options.timeout, loops).0);
+    }
+}
+
+fn check_apart(sample: &Sample, timeout: u32) -> (Verdict, String) {
+    let check = || match sample.check(&hlpipe::jit::compile_with) {
+        Ok(pass) => format!("{pass:?}"),
+        Err(failure) => failure.to_string(),
+    };
+    let (message, signal) = in_child(timeout, check);
+    let verdict = match (signal, message.split(':').next()) {
+        (Some(libc::SIGALRM), _) => return (Verdict::Stuck, format!("no answer in {timeout} s")),
+        (Some(signal), _) => return (Verdict::Crashed, format!("signal {signal}")),
+        _ if message == format!("{:?}", Pass::Agreed) => Verdict::Agreed,
+        _ if message == format!("{:?}", Pass::Excused) => Verdict::Excused,
+        (_, Some("wrong")) => Verdict::Wrong,
+        (_, Some("refused")) => Verdict::Refused,
+        _ => Verdict::Panicked,
+    };
+    (verdict, message)
+}
+
+/// Does some work in a child process. Gives its text or its panic, and any signal that ended it.
+fn in_child(timeout: u32, work: impl FnOnce() -> String) -> (String, Option<i32>) {
+    let (mut reader, writer) = std::io::pipe().expect("a pipe");
+    // SAFETY: this process has one thread, since only its children compile or run anything.
+    let child = unsafe { libc::fork() };
+    assert!(child >= 0, "cannot fork: {}", std::io::Error::last_os_error());
+    if child == 0 {
+        let finish = move |text: &str| -> ! {
+            let written = (&writer).write_all(text.as_bytes());
+            // SAFETY: the child holds nothing that needs to be flushed or freed.
+            unsafe { libc::_exit(written.is_err().into()) }
+        };
+        let finish = std::sync::Arc::new(finish);
+        let on_panic = finish.clone();
+        std::panic::set_hook(Box::new(move |panic| on_panic(&panic.to_string())));
+        // SAFETY: nothing else in the child uses this signal.
+        unsafe { libc::alarm(timeout) };
+        finish(&work());
+    }
+    drop(writer);
+    let (mut text, mut status) = (String::new(), 0);
+    reader.read_to_string(&mut text).expect("the child's answer");
+    // SAFETY: the child is ours, and `status` is a valid place.
+    unsafe { libc::waitpid(child, &mut status, 0) };
+    (text, libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)))
+}

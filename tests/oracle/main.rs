@@ -1,0 +1,13 @@
+//! Checks the compiler against a plain evaluator.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod evaluator;
+mod expansions;
+#[cfg(feature = "llvm")]
+mod instructions;
+mod math;
+mod normal_form;
+#[cfg(feature = "llvm")]
+mod pipelines;

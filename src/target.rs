@@ -145,6 +145,15 @@ impl Target {
         }
     }
 
+    pub fn vector_registers(&self) -> usize {
+        if self.is_x86() && !self.features.avx512 { 16 } else { 32 }
+    }
+
+    /// Whether large outputs are better stored past the cache. ARM cores notice that by themselves.
+    pub fn streams_stores(&self) -> bool {
+        self.is_x86() && self.gpu.is_none()
+    }
+
     /// Whether this machine's CPU can run the target's code.
     pub fn runs_on_host(&self) -> bool {
         let host = Target::host();

@@ -64,6 +64,7 @@ pub struct Builder<'a, 'c> {
     /// Stands at the end of the first block, where stack memory is made.
     prologue: inkwell::builder::Builder<'c>,
     scratch: Cell<Option<(Val<'c>, usize)>>,
+    pub has_streamed: Cell<bool>,
 }
 
 impl<'a, 'c> Builder<'a, 'c> {
@@ -86,6 +87,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             llvm,
             prologue,
             scratch: Cell::new(None),
+            has_streamed: Cell::new(false),
         };
 
         builder.add_attributes(&["nounwind"]);
@@ -334,6 +336,10 @@ impl<'a, 'c> Builder<'a, 'c> {
     }
 
     pub fn give(&self, code: Val<'c>) {
+        // Streamed stores are weakly ordered, and another thread may read them next.
+        if self.has_streamed.get() {
+            self.call_intrinsic("llvm.x86.sse.sfence", &[], &[]);
+        }
         self.llvm.build_return(Some(&code.raw)).built();
     }
 }

@@ -154,6 +154,9 @@ impl<'a, 'c> Translator<'a, 'c> {
             Inst::Store { pointer, value, mask: lanes } => {
                 builder.store_parts(self.scalar(pointer), self.parts(value), mask(lanes));
             }
+            Inst::Stream { pointer, value } => {
+                builder.stream(self.scalar(pointer), self.parts(value))
+            }
             Inst::Atomic { prim, pointer, value } => {
                 builder.atomic(prim, self.scalar(pointer), self.scalar(value));
             }

@@ -71,6 +71,27 @@ impl<'c> Builder<'_, 'c> {
         }
     }
 
+    pub fn stream(&self, pointer: Val<'c>, parts: &[Val<'c>]) {
+        let hint =
+            self.context.metadata_node(&[self.context.i32_type().const_int(1, false).into()]);
+        let mut bytes = 0;
+        for value in parts {
+            let store = self
+                .llvm
+                .build_store(self.offset_bytes(pointer, bytes).pointer(), value.raw)
+                .built();
+            let size = value.ty.lanes() * value.ty.bytes();
+            store
+                .set_alignment(size.min(self.target().vector_bytes()) as u32)
+                .expect("parts are powers of two");
+            store
+                .set_metadata(hint, self.context.get_kind_id("nontemporal"))
+                .expect("it is a node");
+            bytes += size;
+        }
+        self.has_streamed.set(true);
+    }
+
     fn load_masked(&self, pointer: Val<'c>, ty: Type, mask: Val<'c>) -> Val<'c> {
         let zero = self.int(ty, 0);
         if self.masks_natively(ty) {

@@ -135,6 +135,11 @@ pub enum Inst {
         value: Value,
         mask: Option<Value>,
     },
+    /// Stores whole registers at an address that is aligned to one, without keeping them in the cache.
+    Stream {
+        pointer: Value,
+        value: Value,
+    },
     /// Atomically combines a scalar into memory by `Add`, or an integer `Min`, `Max`, `And`, `Or` or `Xor`.
     Atomic {
         prim: Prim,
@@ -325,6 +330,7 @@ impl Inst {
             }
             Reduce { result: a, source: b, .. }
             | Atomic { pointer: a, value: b, .. }
+            | Stream { pointer: a, value: b }
             | GetField { result: a, descriptor: b, .. }
             | SetField { descriptor: a, value: b, .. } => each(&mut [a, b].into_iter()),
             Offset { result, pointer, count: by, .. } | Gather { result, pointer, offsets: by } => {

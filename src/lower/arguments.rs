@@ -359,6 +359,21 @@ impl Arguments {
             .collect()
     }
 
+    /// For each buffer, a bound on how far apart two of its elements lie, capped far above 32 bits.
+    pub fn reaches(&self, exprs: &mut Exprs) -> FxHashMap<Memory, Expr> {
+        let cap = exprs.index(1 << 40);
+        let mut reach = |buffer: &Buffer| {
+            buffer.actual.iter().fold(exprs.index(0), |total, dimension| {
+                let forwards = exprs.mul(dimension.extent, dimension.stride);
+                let backwards = exprs.affine(forwards, -1, 0);
+                let length = exprs.max(forwards, backwards);
+                let length = exprs.min(length, cap);
+                exprs.add(total, length)
+            })
+        };
+        self.buffers.iter().map(|(&memory, buffer)| (memory, reach(buffer))).collect()
+    }
+
     pub fn descriptor(&self, argument: ArgumentId) -> Expr {
         self.buffers[&self.memories[&argument]]
             .passed

@@ -28,8 +28,10 @@ pub fn wrap(
         let Some(passed) = &buffer.passed else { continue };
         let declared = pipeline[passed.argument].buffer().expect("it has a descriptor");
         is_query = exprs.or(is_query, passed.is_queried);
-        let tuple = storages[storages[memory].storage].memories.iter().map(|twin| &arguments.buffers[twin]);
-        let answer = answer(exprs, buffer, passed, &tuple.collect::<Vec<_>>(), need, declared.is_output);
+        let tuple =
+            storages[storages[memory].storage].memories.iter().map(|twin| &arguments.buffers[twin]);
+        let answer =
+            answer(exprs, buffer, passed, &tuple.collect::<Vec<_>>(), need, declared.is_output);
         answers.extend(when(exprs, passed.is_queried, Bias::Unknown, answer));
         types.extend(check_type(exprs, buffer, passed));
         hosts.extend(check_host(exprs, buffer, passed, declared.alignment));
@@ -103,7 +105,10 @@ fn check_host(exprs: &mut Exprs, buffer: &Buffer, passed: &Passed, alignment: us
 fn answer(
     exprs: &mut Exprs,
     buffer: &Buffer,
-    passed: &Passed, tuple: &[&Buffer], need: Option<&Need>, is_output: bool,
+    passed: &Passed,
+    tuple: &[&Buffer],
+    need: Option<&Need>,
+    is_output: bool,
 ) -> Block {
     let (zero, one) = (exprs.index(0), exprs.index(1));
     let mut wanted = Assumptions::default();

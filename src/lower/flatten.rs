@@ -6,7 +6,7 @@ use super::failure::{Code, check, message};
 use super::footprint::Footprints;
 use super::stage::Realized;
 use super::stmt::{Bias, Block, For, Mode, Span, Stmt, branch};
-use super::storage::{StorageId, Storages};
+use super::storage::{CACHE_LINE, StorageId, Storages};
 use crate::ir::program::{Field, Service};
 use crate::ir::{
     Dimension, Expr, ExprMap, Exprs, Linear, Memory, Op, Pipeline, Source, Type, deeper,
@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 /// A realization whose size has a constant bound below this is always given that size.
 const LARGEST_FIXED_SIZE: i128 = 1 << 18;
 const LARGEST_ALLOCATION: i64 = 1 << 44;
-const CACHE_LINE: i64 = 64;
+
 /// Shorter rows are not padded to whole cache lines.
 const SHORTEST_PADDED_ROW: i64 = 512;
 /// Rows that lie a multiple of this apart compete for a few sets of the cache.
@@ -339,7 +339,8 @@ fn round_up(exprs: &mut Exprs, size: Expr, multiple: Expr) -> Expr {
 /// Makes a long row start on a cache line, and not share its sets with the rows round it.
 fn pad(exprs: &mut Exprs, row: Expr, bytes: i64) -> Expr {
     let [zero, line, shortest, conflicting] =
-        [0, CACHE_LINE, SHORTEST_PADDED_ROW, CONFLICTING_STRIDE].map(|n| exprs.index(n / bytes));
+        [0, CACHE_LINE as i64, SHORTEST_PADDED_ROW, CONFLICTING_STRIDE]
+            .map(|n| exprs.index(n / bytes));
     let aligned = round_up(exprs, row, line);
     let phase = exprs.modulo(aligned, conflicting);
     let conflicts = exprs.eq(phase, zero);
@@ -369,6 +370,7 @@ fn hoist_allocations(exprs: &Exprs, storages: &Storages, mut each: For, block: &
             true
         }
     });
+    each.independent &= hoisted.is_empty();
     block.push(Stmt::For(each));
     block.extend(hoisted.into_iter().map(Stmt::Free));
 }

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub struct Inliner<'a> {
     pipeline: &'a Pipeline,
-    target: &'a Target,
+    pub target: &'a Target,
     facts: Assumptions,
     /// The index variable for each variable of a definition.
     indices: FxHashMap<Var, Var>,

@@ -225,7 +225,8 @@ impl<'a> Nest<'a> {
     fn keep_across(&mut self, production: &mut Production, depth: usize) {
         production.is_local = false;
         for open in &mut self.open[depth..].iter_mut().rev() {
-            let Open::Loop { counter, .. } = *open else { continue };
+            let Open::Loop { counter, ref mut carries_storage, .. } = *open else { continue };
+            *carries_storage = true;
             for (exact, span) in production.exact.iter_mut().zip(production.plan.region()) {
                 *exact |= self.exprs.mentions(span.min, counter)
                     || self.exprs.mentions(span.max, counter);

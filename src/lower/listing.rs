@@ -86,6 +86,7 @@ impl Lister<'_> {
                 }
             }
             Stmt::Let { .. } => self.line(binding + &texts[0]),
+            Stmt::Stream { .. } => self.line(format!("stream {} = {}", texts[0], texts[1])),
             Stmt::Prefetch(_) => self.line(format!("prefetch {}", texts[0])),
             Stmt::Service { service: Service::Report(pieces), .. } => {
                 let text = |piece: &Piece| {

@@ -29,6 +29,7 @@ mod stage;
 mod stmt;
 mod storage;
 mod trace;
+mod tune;
 mod unroll;
 mod widen;
 
@@ -88,13 +89,20 @@ impl Lowered {
         let parameters = arguments.parameters.clone();
         let body = assume::specialize(exprs, body);
         let body = unroll::fix_extents(exprs, body);
-        let body = partition::partition(exprs, &storages, body);
+        let body = tune::reblock::reblock(exprs, target, body);
+        let body = partition::partition(exprs, &storages, target, body);
         let body = unroll::unroll(exprs, body);
+        let reaches = arguments.reaches(exprs);
+        let streamed = tune::stream::candidates(exprs, pipeline, &storages, &arguments);
         let body = entry::wrap(exprs, pipeline, arguments, &storages, &footprints, [queries, body]);
 
         let mut expander = expand::Expander::new(target);
         let body = stmt::map_exprs(exprs, body, &mut |exprs, e| expander.apply(exprs, e));
-        let body = widen::widen(exprs, &storages, target, body);
+        let body = tune::narrow::narrow(exprs, body);
+        let body = widen::widen(exprs, &storages, target, reaches, body);
+        let body = tune::promote::promote(exprs, &mut storages, body);
+        let body = tune::lookahead::prefetch_rows(exprs, pipeline, &storages, body);
+        let body = tune::stream::stream(exprs, target, &streamed, body);
         Ok(Lowered { exprs: arena, storages, parameters, body })
     }
 }

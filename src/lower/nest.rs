@@ -51,6 +51,8 @@ pub enum Open {
         mode: Mode,
         /// How many iterations it starts early, if it may.
         warm_up: Option<i64>,
+        /// Whether its iterations share the storage of a sliding Func.
+        carries_storage: bool,
         /// The storage of the Funcs that slide along it.
         before: Block,
     },
@@ -216,6 +218,7 @@ impl<'a> Nest<'a> {
             extent,
             mode,
             warm_up: may_rewind.then_some(0),
+            carries_storage: false,
             before: Vec::new(),
         });
         let position = self.open.len() - 1;
@@ -228,7 +231,8 @@ impl<'a> Nest<'a> {
                 Ok(block)
             })
         })?;
-        let Some(Open::Loop { warm_up, before: mut block, .. }) = self.open.pop() else {
+        let Some(Open::Loop { warm_up, carries_storage, before: mut block, .. }) = self.open.pop()
+        else {
             unreachable!("it was pushed")
         };
 
@@ -248,6 +252,7 @@ impl<'a> Nest<'a> {
                 end,
                 mode,
                 partition: leader.scheduled.partition,
+                independent: leader.scheduled.role == LoopRole::Pure && !carries_storage,
                 body,
             }));
         }

@@ -11,20 +11,22 @@ use super::interval::{Bounds, Interval};
 use super::solve::{Limit, solve};
 use super::stmt::{Bias, Block, For, Mode, Stmt, branch, visit, when};
 use super::storage::Storages;
+use super::tune::revectorize;
+use crate::Target;
 use crate::ir::{Expr, ExprMap, Exprs, Op, Partition, Prim, Source, Var, deeper};
 use rustc_hash::FxHashSet;
 
-pub fn partition(exprs: &mut Exprs, storages: &Storages, block: Block) -> Block {
+pub fn partition(exprs: &mut Exprs, storages: &Storages, target: &Target, block: Block) -> Block {
     let mut result = Vec::with_capacity(block.len());
     for mut stmt in block {
         match stmt {
             Stmt::For(each) if matches!(each.mode, Mode::Serial | Mode::Parallel) => {
                 let each = trim(exprs, each);
-                result.extend(deeper(|| partition_loop(exprs, storages, each)));
+                result.extend(deeper(|| partition_loop(exprs, storages, target, each)));
             }
             _ => {
                 for inner in stmt.blocks_mut() {
-                    *inner = deeper(|| partition(exprs, storages, std::mem::take(inner)));
+                    *inner = deeper(|| partition(exprs, storages, target, std::mem::take(inner)));
                 }
                 result.push(stmt);
             }
@@ -69,14 +71,15 @@ fn narrow(
     (start, end, conditions)
 }
 
-fn partition_loop(exprs: &mut Exprs, storages: &Storages, mut each: For) -> Block {
-    let interior =
-        (each.partition != Partition::Never).then(|| Interior::find(exprs, storages, &each));
+fn partition_loop(exprs: &mut Exprs, storages: &Storages, target: &Target, mut each: For) -> Block {
+    let factor = revectorize::jam_factor(exprs, storages, target, &each);
+    let interior = (each.partition != Partition::Never)
+        .then(|| Interior::find(exprs, storages, &each, factor > 1));
     let Some((body, conditions)) = interior.flatten() else {
-        each.body = partition(exprs, storages, each.body);
+        each.body = partition(exprs, storages, target, each.body);
         return vec![Stmt::For(each)];
     };
-    let body = partition(exprs, storages, body);
+    let body = partition(exprs, storages, target, body);
     let (start, end, rest) =
         narrow(exprs, each.counter, [each.start, each.end], conditions.clone());
     if each.mode == Mode::Parallel
@@ -89,8 +92,20 @@ fn partition_loop(exprs: &mut Exprs, storages: &Storages, mut each: For) -> Bloc
 
     let start = if start == each.start { start } else { exprs.min(start, each.end) };
     let (rest, end) = (exprs.all(rest), exprs.max(end, start));
-    let end = exprs.select(rest, end, start);
-    let interior = Stmt::For(For::new(each.counter, start, end, Mode::Serial, body));
+    let mut end = exprs.select(rest, end, start);
+    let mut interior = For::new(each.counter, start, end, Mode::Serial, body);
+    if factor > 1 {
+        let (iterations, lanes) = (exprs.sub(end, start), exprs.index(factor as i64));
+        let groups = exprs.div(iterations, lanes);
+        let covered = exprs.affine(groups, factor as i64, 0);
+        end = exprs.add(start, covered);
+        interior =
+            revectorize::in_vectors(exprs, each.counter, start, groups, factor, interior.body);
+    }
+    let interior = Stmt::For(interior);
+    if (start, end) == (each.start, each.end) {
+        return vec![interior];
+    }
     let edge = |start, end| Stmt::For(For::new(each.counter, start, end, Mode::Edge, each.body));
     if start == each.start {
         return vec![interior, edge(end, each.end)];
@@ -127,7 +142,13 @@ struct Interior<'a> {
 }
 
 impl Interior<'_> {
-    fn find(exprs: &mut Exprs, storages: &Storages, each: &For) -> Option<(Block, Vec<Expr>)> {
+    /// The simplified body and its conditions, if they are worth having or `is_wanted` anyway.
+    fn find(
+        exprs: &mut Exprs,
+        storages: &Storages,
+        each: &For,
+        is_wanted: bool,
+    ) -> Option<(Block, Vec<Expr>)> {
         let (mut lanes, mut unrolled, mut inner) =
             <(FxHashSet<Var>, FxHashSet<Var>, FxHashSet<Var>)>::default();
         let mut scope = Vec::new();
@@ -140,9 +161,16 @@ impl Interior<'_> {
             Stmt::For(other) => _ = inner.insert(other.counter),
             _ => inner.extend(stmt.binding()),
         });
+        let is_lane = |(var, _): &&(Var, Interval)| lanes.contains(var);
+        let widest = scope
+            .iter()
+            .filter(is_lane)
+            .filter_map(|(_, lanes)| exprs.as_int(lanes.max?))
+            .max()
+            .map_or(1, |last| last + 1);
         scope.retain(|(_, interval)| interval.min != interval.max);
         let is_eager = each.partition == Partition::Always
-            || (inner.is_empty() && lanes.is_empty() && each.mode == Mode::Serial);
+            || (inner.is_empty() && widest < 4 && each.mode == Mode::Serial);
         let (bounds, conditions) = (Bounds::new(scope), Vec::new());
         let mut interior = Interior {
             storages,
@@ -153,7 +181,7 @@ impl Interior<'_> {
             inner,
             is_eager,
             conditions,
-            is_worthwhile: false,
+            is_worthwhile: is_wanted,
         };
         let body = interior.block(exprs, each.body.clone(), &mut ExprMap::default());
         interior.is_worthwhile.then_some((body, interior.conditions))

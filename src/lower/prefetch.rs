@@ -5,10 +5,9 @@ use super::nest::Nest;
 use super::regions::Demand;
 use super::splits::Traversal;
 use super::stmt::{Block, For, Mode, Span, Stmt};
+use super::storage::CACHE_LINE;
 use crate::Result;
 use crate::ir::{FuncId, Memory, Op, Source};
-
-const CACHE_LINE: usize = 64;
 
 impl<'a> Nest<'a> {
     /// The prefetches that the members ask for in their loop at `depth`.

@@ -6,6 +6,7 @@ use super::inline::{Inliner, is_substituted};
 use super::lift::{COORDINATES, tame};
 use super::solve::{Limit, solve};
 use super::stmt::{Block, Span, Store};
+use super::tune::sums;
 use crate::ir::{
     Bound, Definition, Expr, ExprMap, Exprs, ExternArgument, FuncId, Op, Pipeline, Prim, Source,
     Split, StageSchedule, StorageDim, Type, Var, deeper,
@@ -204,6 +205,13 @@ impl Preparer<'_, '_> {
         if definition.schedule.atomic {
             super::assignment::find_combiner(self.exprs, &mut stores);
         }
+        let mut values: Vec<&mut Expr> = stores.iter_mut().map(|store| &mut store.value).collect();
+        sums::regroup(
+            self.exprs,
+            Source::Func(id),
+            &mut values,
+            !self.inliner.target.features.strict_float,
+        );
         let predicate = self.inliner.value(self.exprs, definition.predicate);
         let predicate = known.apply(self.exprs, predicate);
         let conditions = self.exprs.conjuncts(predicate);

@@ -33,6 +33,11 @@ pub enum Stmt {
         value: Expr,
     },
     Prefetch(Expr),
+    /// Stores a vector at an aligned `Load`, past the cache.
+    Stream {
+        target: Expr,
+        value: Expr,
+    },
     Service {
         result: Option<Var>,
         service: Service,
@@ -89,6 +94,8 @@ pub struct For {
     pub end: Expr,
     pub mode: Mode,
     pub partition: Partition,
+    /// No iteration touches what another stores, apart from storing the same value again.
+    pub independent: bool,
     pub body: Block,
 }
 
@@ -161,7 +168,7 @@ impl Span {
 
 impl For {
     pub fn new(counter: Var, start: Expr, end: Expr, mode: Mode, body: Block) -> For {
-        For { counter, start, end, mode, partition: Partition::Never, body }
+        For { counter, start, end, mode, partition: Partition::Never, independent: false, body }
     }
 
     /// The values of the counter.
@@ -228,7 +235,9 @@ macro_rules! parts {
                 | Stmt::GetField { descriptor: e, .. }
                 | Stmt::Allocate { elements: e, .. } => smallvec![e],
                 Stmt::Service { arguments, .. } => arguments.$iter().collect(),
-                Stmt::SetField { descriptor, value, .. } => smallvec![descriptor, value],
+                Stmt::SetField { descriptor: place, value, .. } | Stmt::Stream { target: place, value } => {
+                    smallvec![place, value]
+                }
                 Stmt::Expose { descriptor, region, .. } => {
                     region.$iter().flat_map(|Span { min, max }| [min, max]).chain([descriptor]).collect()
                 }

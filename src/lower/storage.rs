@@ -35,6 +35,7 @@ pub enum Backing {
 }
 
 pub const SCRATCH_SLACK: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// Scratch memory of at most this many bytes lives on the stack, or in registers.
 const LARGEST_STACK_ARRAY: usize = 4096;
@@ -62,6 +63,18 @@ impl Storages {
         }));
         self.storages.push(Storage { source, memories, fold: None });
         storage
+    }
+
+    /// Scratch memory for copies of some elements of `original`.
+    pub fn add_temporary(&mut self, original: Memory) -> Memory {
+        let &Array { ref name, ty, storage, .. } = &self[original];
+        self.arrays.push(Array {
+            name: format!("{name}.register"),
+            ty,
+            storage,
+            backing: Backing::Scratch,
+        });
+        Memory::new(self.arrays.len() - 1)
     }
 
     /// The size of an allocation, if it is small enough for the stack.

@@ -111,6 +111,10 @@ impl Placer<'_> {
                 let pointer = self.pointer_to(element);
                 self.frames.emit(Inst::Prefetch { pointer });
             }
+            &Stmt::Stream { target, value } => {
+                let (pointer, value) = (self.pointer_to(target), self.value(value));
+                self.frames.emit(Inst::Stream { pointer, value });
+            }
             Stmt::Service { result, service, arguments } => {
                 let arguments = arguments.iter().map(|&argument| self.value(argument)).collect();
                 let result = result.map(|var| self.bind(var));

@@ -60,7 +60,7 @@ impl Widener<'_> {
         }
         if mask.is_none()
             && self.loads_lanes(index)
-            && let Some(Split { base, offsets }) = self.split(index)?
+            && let Some(Split { base, offsets }) = self.gather_offsets(memory, index)?
         {
             return Ok(self.exprs.make(
                 Op::Gather(memory),
@@ -88,6 +88,33 @@ impl Widener<'_> {
             }
         }
         Ok(self.exprs.shuffle(&sources, picks))
+    }
+
+    /// Any two lanes lie less than the memory's reach apart, so if that is small, offsets from the
+    /// first lane are right even though the arithmetic on them wraps.
+    fn gather_offsets(&mut self, memory: Memory, index: Expr) -> Widened<Option<Split>> {
+        if let split @ Some(_) = self.split(index)? {
+            return Ok(split);
+        }
+        let reach = self
+            .sizes
+            .reaches
+            .get(&memory)
+            .filter(|_| !self.scope.private.contains(&memory) && !self.scope.is_cold);
+        let Some(&reach) = reach else { return Ok(None) };
+        let most = self.exprs.index(i32::MAX.into());
+        let is_small = self.exprs.le(reach, most);
+        if !self.sizes.assumed.contains(&is_small) && self.exprs.as_bool(is_small) != Some(true) {
+            self.sizes.assumed.push(is_small);
+        }
+        let varying = self.exprs.linear(index).extract(|atom, _| self.varies(atom));
+        let varying = self.exprs.sum(&varying);
+        let wrapped = self.index_as(Type::I32, varying)?;
+        let first = self.exprs.shuffle(&[wrapped], vec![0; self.width]);
+        Ok(Some(Split {
+            base: self.index_in_lane(index, 0)?,
+            offsets: self.exprs.sub(wrapped, first),
+        }))
     }
 
     /// Loads that cover a run, each with the element that it starts at. Odd widths make poor code, so

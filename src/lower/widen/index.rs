@@ -53,7 +53,7 @@ impl Widener<'_> {
         found
     }
 
-    fn index_in_lane(&mut self, atom: Expr, lane: usize) -> Widened<Expr> {
+    pub(super) fn index_in_lane(&mut self, atom: Expr, lane: usize) -> Widened<Expr> {
         // Data is computed as a vector, and so is anything else that is not an index.
         let node = self.exprs[atom].clone();
         match node.op {

@@ -11,15 +11,25 @@ mod value;
 
 use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs};
 use super::storage::Storages;
+use super::tune::revectorize;
 use super::unroll::MOST_LANES;
 use crate::Target;
 use crate::ir::{
     Expr, ExprMap, Exprs, Memory, Op, Prim, Substitution, Var, deeper, program::Service,
 };
+use rustc_hash::FxHashMap;
 use store::Step;
 
-pub fn widen(exprs: &mut Exprs, storages: &Storages, target: &Target, block: Block) -> Block {
-    let mut widener = Widener::new(exprs, storages, target, Scope::default());
+/// `reaches` says how far apart the elements of each buffer can lie.
+pub fn widen(
+    exprs: &mut Exprs,
+    storages: &Storages,
+    target: &Target,
+    reaches: FxHashMap<Memory, Expr>,
+    block: Block,
+) -> Block {
+    let mut sizes = Sizes { reaches, assumed: Vec::new() };
+    let mut widener = Widener::new(exprs, storages, target, &mut sizes, Scope::default());
     widener.block(&block).expect("scalar code needs no vector form")
 }
 
@@ -28,6 +38,13 @@ pub fn widen(exprs: &mut Exprs, storages: &Storages, target: &Target, block: Blo
 struct Scalar;
 
 type Widened<T> = Result<T, Scalar>;
+
+/// A gather is much cheaper where its offsets fit 32 bits.
+struct Sizes {
+    reaches: FxHashMap<Memory, Expr>,
+    /// The conditions on them that the vector code made so far relies on.
+    assumed: Vec<Expr>,
+}
 
 /// What encloses a statement.
 #[derive(Clone, Default)]
@@ -53,6 +70,7 @@ struct Widener<'a> {
     exprs: &'a mut Exprs,
     storages: &'a Storages,
     target: &'a Target,
+    sizes: &'a mut Sizes,
     scope: Scope,
     /// The number of lanes.
     width: usize,
@@ -64,12 +82,19 @@ struct Widener<'a> {
 }
 
 impl<'a> Widener<'a> {
-    fn new(exprs: &'a mut Exprs, storages: &'a Storages, target: &'a Target, scope: Scope) -> Self {
+    fn new(
+        exprs: &'a mut Exprs,
+        storages: &'a Storages,
+        target: &'a Target,
+        sizes: &'a mut Sizes,
+        scope: Scope,
+    ) -> Self {
         let width = scope.lanes.iter().map(|lane| lane.extent).product();
         Widener {
             exprs,
             storages,
             target,
+            sizes,
             scope,
             width,
             mask: None,
@@ -82,7 +107,7 @@ impl<'a> Widener<'a> {
     fn inside(&mut self, block: &[Stmt], change: impl FnOnce(&mut Scope)) -> Widened<Vec<Step>> {
         let mut scope = self.scope.clone();
         change(&mut scope);
-        let mut inner = Widener::new(self.exprs, self.storages, self.target, scope);
+        let mut inner = Widener::new(self.exprs, self.storages, self.target, self.sizes, scope);
         if inner.width > MOST_LANES {
             return Err(Scalar);
         }
@@ -115,7 +140,12 @@ impl<'a> Widener<'a> {
                 Stmt::Produce { func, body } => {
                     steps.push(Step::Plain(Stmt::Produce { func: *func, body: self.block(body)? }))
                 }
-                _ if self.width == 1 => steps.push(Step::Plain(stmt.clone())),
+                _ if self.width == 1 => {
+                    if let Stmt::Allocate { memory, elements } = *stmt {
+                        self.sizes.reaches.insert(memory, elements);
+                    }
+                    steps.push(Step::Plain(stmt.clone()));
+                }
                 Stmt::Assign { stores, contended } => steps.push(self.assign(stores, *contended)?),
                 &Stmt::Allocate { memory, elements } if !self.varies(elements) => {
                     let elements = self.exprs.affine(elements, self.width as i64, 0);
@@ -157,10 +187,31 @@ impl<'a> Widener<'a> {
     }
 
     fn each(&mut self, each: &For) -> Widened<Vec<Step>> {
+        if self.width == 1
+            && matches!(each.mode, Mode::Vector { .. })
+            && let Some(chunks) = revectorize::in_chunks(self.exprs, self.target, each)
+        {
+            return self.each(&chunks);
+        }
         if let (Mode::Vector { reduces }, Some(extent)) = (each.mode, self.exprs.as_int(each.end)) {
             let lane = LaneVar { var: each.counter, extent: extent as usize, reduces };
-            if let Ok(steps) = self.inside(&each.body, |scope| scope.lanes.insert(0, lane)) {
-                return Ok(steps);
+            let widened = self.inside(&each.body, |scope| scope.lanes.insert(0, lane));
+            let assumed =
+                if self.width == 1 { std::mem::take(&mut self.sizes.assumed) } else { Vec::new() };
+            match widened {
+                Ok(steps) if assumed.is_empty() => return Ok(steps),
+                Ok(steps) => {
+                    let serial = Stmt::For(For { mode: Mode::Serial, ..each.clone() });
+                    let (condition, then, otherwise) =
+                        (self.exprs.all(assumed), self.finish(steps), self.cold_block(&[serial])?);
+                    return Ok(vec![Step::Plain(Stmt::If {
+                        condition,
+                        bias: Bias::Likely,
+                        then,
+                        otherwise,
+                    })]);
+                }
+                Err(Scalar) => {}
             }
         }
         if self.varies(each.start)

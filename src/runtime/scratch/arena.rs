@@ -109,6 +109,9 @@ impl Chunk {
             }
         })?;
         let start = memory.addr().get().next_multiple_of(LINE) + skew;
+        if allocator.is_none() {
+            prefer_huge_pages(start..start + room);
+        }
         let (allocator, usable) = (allocator.clone(), start..start + room);
         let free = Vec::from([usable.clone()]);
         Some(Chunk { memory, layout, allocator, usable, free, high_water: start })
@@ -140,6 +143,21 @@ impl Chunk {
 
     fn is_unused(&self) -> bool {
         self.free.first() == Some(&self.usable)
+    }
+}
+
+/// Walking down the rows of an image otherwise misses the TLB at every step.
+fn prefer_huge_pages(addresses: Range<usize>) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let (start, end) =
+        (addresses.start.next_multiple_of(HUGE_PAGE), addresses.end / HUGE_PAGE * HUGE_PAGE);
+    if cfg!(target_os = "linux") && start < end {
+        const MADV_HUGEPAGE: i32 = 14;
+        unsafe extern "C" {
+            fn madvise(start: usize, bytes: usize, advice: i32) -> i32;
+        }
+        // SAFETY: the pages are ours, and this advice changes neither their contents nor their access.
+        unsafe { madvise(start, end - start, MADV_HUGEPAGE) };
     }
 }
 

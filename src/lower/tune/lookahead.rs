@@ -1,0 +1,75 @@
+//! Prefetches for loops that walk down the rows of a large buffer. Each row is on another page, where
+//! the processor's own prefetcher does not follow.
+
+use super::{accesses, advance, has_loops};
+use crate::ir::{Exprs, Level, Memory, Op, Pipeline, Prim, Source};
+use crate::lower::stmt::{Block, For, Mode, Stmt, map_stmts};
+use crate::lower::storage::{CACHE_LINE, Storages};
+use std::convert::Infallible;
+
+/// About how many cache lines to have on their way.
+const LINES_AHEAD: usize = 32;
+const FEWEST_ROWS: i128 = 64;
+
+pub fn prefetch_rows(
+    exprs: &mut Exprs,
+    pipeline: &Pipeline,
+    storages: &Storages,
+    block: Block,
+) -> Block {
+    let is_whole_image = |memory: Memory| match storages[storages[memory].storage].source {
+        Source::Func(func) => pipeline[func].schedule.compute == Level::Root,
+        _ => true,
+    };
+    let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
+        if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt
+            && exprs.range(each.end).max >= FEWEST_ROWS
+            && !has_loops(&each.body)
+        {
+            let prefetches = prefetches(exprs, each, is_whole_image);
+            each.body.splice(0..0, prefetches);
+        }
+        Ok(vec![stmt])
+    });
+    block
+}
+
+fn prefetches(exprs: &mut Exprs, each: &For, is_whole_image: impl Fn(Memory) -> bool) -> Block {
+    let mut lines = Vec::new();
+    for access in accesses(exprs, &each.body) {
+        let (ty, index) = (exprs.ty(access), exprs[access].operands[0]);
+        let Op::Load(memory) = exprs[access].op else { continue };
+        let is_row = |&(atom, _): &(_, _)| {
+            exprs.as_prim::<2>(atom, Prim::Mul).is_some_and(|factors| {
+                factors.iter().any(|&f| exprs.as_var(f) == Some(each.counter))
+            })
+        };
+        if is_whole_image(memory)
+            && ty.is_vector()
+            && exprs.is_pure(index)
+            && exprs.linear(index).terms.iter().any(is_row)
+        {
+            let per_line = (CACHE_LINE / ty.bytes()) as i64;
+            for first in (0..ty.lanes.into()).step_by(per_line as usize) {
+                let mut line = exprs.linear(index);
+                line.constant = (line.constant + first).div_euclid(per_line) * per_line;
+                let line = exprs.sum(&line);
+                lines.extend(
+                    Some(exprs.make(Op::Load(memory), ty.element(), &[line]))
+                        .filter(|line| !lines.contains(line)),
+                );
+            }
+        }
+    }
+    let mut binds = false;
+    crate::lower::stmt::visit(&each.body, &mut |stmt| {
+        binds |=
+            stmt.binding().is_some_and(|var| lines.iter().any(|&line| exprs.mentions(line, var)))
+    });
+    let rows = (LINES_AHEAD / lines.len().max(1)).clamp(2, 16) as i64;
+    lines
+        .into_iter()
+        .filter(|_| !binds)
+        .map(|line| Stmt::Prefetch(advance(exprs, line, each.counter, rows)))
+        .collect()
+}

@@ -1,0 +1,209 @@
+//! Keeps in registers what one iteration of a loop stores and the next loads.
+//!
+//! Accumulators are copied to a small array before the loop and back after it, and the last values of
+//! a recurrence are carried in one. Back ends keep such arrays in registers.
+
+use super::{accesses, advance};
+use crate::ir::{Expr, ExprMap, Exprs, Memory, Op, Var, deeper};
+use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, Store, accessed, map_exprs, visit, when};
+use crate::lower::storage::Storages;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+
+const MOST_PROMOTED_BYTES: usize = 2048;
+const LONGEST_RECURRENCE: usize = 4;
+
+pub fn promote(exprs: &mut Exprs, storages: &mut Storages, block: Block) -> Block {
+    Promoter { exprs, storages, temporaries: FxHashSet::default() }.block(block)
+}
+
+struct Promoter<'a> {
+    exprs: &'a mut Exprs,
+    storages: &'a mut Storages,
+    temporaries: FxHashSet<Memory>,
+}
+
+impl Promoter<'_> {
+    fn block(&mut self, block: Block) -> Block {
+        let mut result = Vec::with_capacity(block.len());
+        for mut stmt in block {
+            let (mut before, mut after) = (Vec::new(), Vec::new());
+            if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt {
+                for places in self.accumulators(each) {
+                    let copies = self.copy_in(each, &places, &mut before);
+                    after.extend(
+                        places
+                            .iter()
+                            .zip(copies)
+                            .map(|(&place, copy)| copy_to(self.exprs, place, copy)),
+                    );
+                }
+                self.carry_recurrences(each, &mut before);
+                after.extend(before.iter().filter_map(|stmt| match *stmt {
+                    Stmt::Allocate { memory, .. } => Some(Stmt::Free(memory)),
+                    _ => None,
+                }));
+            }
+            for inner in stmt.blocks_mut() {
+                *inner = deeper(|| self.block(std::mem::take(inner)));
+            }
+            match &stmt {
+                Stmt::For(each) if !before.is_empty() => {
+                    let runs = self.exprs.lt(each.start, each.end);
+                    result.extend(when(
+                        self.exprs,
+                        runs,
+                        Bias::Interior,
+                        [before, vec![stmt], after].concat(),
+                    ));
+                }
+                _ => result.push(stmt),
+            }
+        }
+        result
+    }
+
+    /// For each memory that the loop stores to only in fixed places that do not overlap, those places.
+    fn accumulators(&mut self, each: &For) -> Vec<Vec<Expr>> {
+        let exprs = &*self.exprs;
+        let (mut stored, mut excluded) =
+            (BTreeMap::<Memory, Vec<Expr>>::new(), self.temporaries.clone());
+        let mut bound: Vec<Var> = vec![each.counter];
+        let mut is_plain = true;
+        visit(&each.body, &mut |stmt| match stmt {
+            Stmt::Assign { stores, contended: false } => {
+                stores.iter().for_each(|store| _ = stored.entry(store.memory(exprs)).or_default())
+            }
+            Stmt::For(inner) if inner.mode != Mode::Parallel => bound.push(inner.counter),
+            // A place that is used only under a condition may not exist.
+            Stmt::If { .. } => excluded.extend(
+                accesses(exprs, std::slice::from_ref(stmt))
+                    .iter()
+                    .flat_map(|&e| accessed(&exprs[e].op)),
+            ),
+            Stmt::Allocate { memory, .. } => _ = excluded.insert(*memory),
+            Stmt::Produce { .. } | Stmt::Free(_) | Stmt::Prefetch(_) => {}
+            _ => is_plain = false,
+        });
+        stored.retain(|memory, _| is_plain && !excluded.contains(memory));
+        visit(&each.body, &mut |stmt| {
+            if let Stmt::Assign { stores, .. } = stmt {
+                let moves =
+                    |e| !exprs.is_pure(e) || bound.iter().any(|&var| exprs.mentions(e, var));
+                let is_unfit = |store: &&Store| {
+                    exprs.as_bool(store.mask) != Some(true)
+                        || moves(exprs[store.target].operands[0])
+                };
+                stores
+                    .iter()
+                    .filter(is_unfit)
+                    .for_each(|store| _ = stored.remove(&store.memory(exprs)));
+            }
+        });
+        if stored.is_empty() {
+            return Vec::new();
+        }
+        for access in accesses(exprs, &each.body) {
+            accessed(&exprs[access].op)
+                .and_then(|memory| stored.get_mut(&memory))
+                .into_iter()
+                .for_each(|places| places.push(access));
+        }
+        stored.into_values().filter(|places| are_separate(exprs, places)).collect()
+    }
+
+    /// Loads each place into an array of its own before the loop, and makes the loop use those.
+    fn copy_in(&mut self, each: &mut For, places: &[Expr], before: &mut Block) -> Vec<Expr> {
+        let copies: Vec<Expr> =
+            places.iter().map(|&place| self.temporary(place, place, before)).collect();
+        self.replace(each, places.iter().copied().zip(copies.iter().copied()).collect());
+        copies
+    }
+
+    fn replace(&mut self, each: &mut For, mut done: ExprMap<Expr>) {
+        let mut replace = |exprs: &mut Exprs, e| exprs.rewrite(e, &mut done, &mut |_, e| e);
+        each.body = map_exprs(self.exprs, std::mem::take(&mut each.body), &mut replace);
+    }
+
+    /// A new place like this one, which starts with a value.
+    fn temporary(&mut self, like: Expr, value: Expr, before: &mut Block) -> Expr {
+        let (ty, zero) = (self.exprs.ty(like), self.exprs.index(0));
+        let memory =
+            self.storages.add_temporary(accessed(&self.exprs[like].op).expect("it is a place"));
+        self.temporaries.insert(memory);
+        let place = self.exprs.make(Op::Load(memory), ty, &[zero]);
+        before.push(Stmt::Allocate { memory, elements: self.exprs.index(ty.lanes.into()) });
+        before.push(copy_to(self.exprs, place, value));
+        place
+    }
+
+    /// In a loop of one assignment, a load of what an earlier iteration stored takes it from a register.
+    fn carry_recurrences(&mut self, each: &mut For, before: &mut Block) {
+        let [Stmt::Assign { stores, contended: false }] = each.body.as_slice() else { return };
+        let (stores, loads) = (stores.clone(), accesses(self.exprs, &each.body));
+        let (mut replacements, mut carries) = (ExprMap::default(), Vec::new());
+        for store in &stores {
+            let exprs = &mut *self.exprs;
+            let (memory, index) = (store.memory(exprs), exprs[store.target].operands[0]);
+            let is_alone = stores.iter().filter(|other| other.memory(exprs) == memory).count() == 1;
+            let next = advance(exprs, index, each.counter, 1);
+            let step = exprs.sub(next, index);
+            // Nothing may overwrite a carried element, so each iteration must store somewhere new.
+            let is_distinct = exprs.is_pure(index)
+                && exprs
+                    .as_int(step)
+                    .is_some_and(|step| step.abs() >= exprs.ty(store.target).lanes.into());
+            if !(is_alone
+                && is_distinct
+                && store.combine.is_none()
+                && exprs.as_bool(store.mask) == Some(true))
+            {
+                continue;
+            }
+            let mut newer = store.value;
+            for age in 1..=LONGEST_RECURRENCE as i64 {
+                let older = advance(self.exprs, store.target, each.counter, -age);
+                if !loads.contains(&older) {
+                    break;
+                }
+                let first = self.exprs.substitute(older, each.counter, each.start);
+                let carried = self.temporary(older, first, before);
+                replacements.insert(older, carried);
+                carries.push(Store { target: carried, value: newer, ..*store });
+                newer = carried;
+            }
+        }
+        if let Some(Stmt::Assign { stores, .. }) =
+            each.body.first_mut().filter(|_| !carries.is_empty())
+        {
+            stores.extend(carries);
+            self.replace(each, replacements);
+        }
+    }
+}
+
+/// Whether these are plain accesses, a constant apart, no two of which share an element.
+fn are_separate(exprs: &Exprs, places: &[Expr]) -> bool {
+    let span = |&place: &Expr| {
+        let (Op::Load(_), &[index]) = (&exprs[place].op, &*exprs[place].operands) else {
+            return None;
+        };
+        let distance = exprs.difference(index, exprs[places[0]].operands[0]);
+        distance
+            .terms
+            .is_empty()
+            .then(|| (distance.constant, distance.constant + i64::from(exprs.ty(place).lanes)))
+    };
+    let Some(mut spans) = places.iter().map(span).collect::<Option<Vec<_>>>() else { return false };
+    spans.sort();
+    let bytes: usize =
+        places.iter().map(|&place| exprs.ty(place).lanes() * exprs.ty(place).bytes()).sum();
+    bytes <= MOST_PROMOTED_BYTES && spans.windows(2).all(|pair| pair[0].1 <= pair[1].0)
+}
+
+fn copy_to(exprs: &mut Exprs, target: Expr, value: Expr) -> Stmt {
+    Stmt::Assign {
+        stores: vec![Store { target, value, mask: exprs.bool(true), combine: None }],
+        contended: false,
+    }
+}

@@ -1,0 +1,154 @@
+//! Rebuilds long sums in the form that takes fewest operations.
+//!
+//! Terms with one coefficient share a multiplication, products are chained so that each fuses with
+//! its addition, and the rest are added pairwise. This runs on a definition before any loop exists,
+//! so every copy of it rounds alike. Shared parts, and strict operations, stay whole.
+
+use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Source, deeper};
+use indexmap::IndexMap;
+
+/// Shorter sums are left as their authors wrote them.
+const FEWEST_TERMS: usize = 4;
+/// A chain of fused products is kept this short, since each waits for the last.
+const LONGEST_CHAIN: usize = 6;
+
+/// `own` is the Func being defined, whose earlier value is added last.
+pub fn regroup(exprs: &mut Exprs, own: Source, values: &mut [&mut Expr], may_round: bool) {
+    let mut uses = ExprMap::<usize>::default();
+    values.iter().for_each(|value| *uses.entry(**value).or_default() += 1);
+    exprs.walk(values.iter().map(|value| **value), |_, node| {
+        node.operands.iter().for_each(|&operand| *uses.entry(operand).or_default() += 1);
+        true
+    });
+    let mut regrouper = Regrouper { exprs, own, may_round, uses, done: ExprMap::default() };
+    values.iter_mut().for_each(|value| **value = regrouper.expr(**value));
+}
+
+struct Regrouper<'a> {
+    exprs: &'a mut Exprs,
+    own: Source,
+    may_round: bool,
+    uses: ExprMap<usize>,
+    done: ExprMap<Expr>,
+}
+
+/// A value, and whether it is subtracted.
+type Signed = (Expr, bool);
+
+impl Regrouper<'_> {
+    fn expr(&mut self, e: Expr) -> Expr {
+        let ty = self.exprs.ty(e);
+        // Coordinates must stay exactly what their bounds are found for.
+        if ty.is_index() || self.exprs.has_effects(e) || self.exprs[e].operands.is_empty() {
+            return e;
+        }
+        if let Some(&done) = self.done.get(&e) {
+            return done;
+        }
+        let is_free = if ty.is_float() { self.may_round && ty.bits > 16 } else { !ty.is_bool() };
+        let terms = if is_free { self.terms(e) } else { Vec::new() };
+        let result = if terms.len() >= FEWEST_TERMS {
+            deeper(|| self.rebuild(terms))
+        } else {
+            let operands: Vec<Expr> = deeper(|| {
+                self.exprs[e]
+                    .operands
+                    .clone()
+                    .into_iter()
+                    .map(|operand| self.expr(operand))
+                    .collect()
+            });
+            self.exprs.with_operands(e, &operands)
+        };
+        self.done.insert(e, result);
+        result
+    }
+
+    fn terms(&self, sum: Expr) -> Vec<Signed> {
+        let (mut pending, mut terms) = (vec![(sum, false)], Vec::new());
+        while let Some((e, negated)) = pending.pop() {
+            match (&self.exprs[e].op, &*self.exprs[e].operands) {
+                (&Op::Prim(prim @ (Prim::Add | Prim::Sub)), &[a, b])
+                    if e == sum || self.uses[&e] == 1 =>
+                {
+                    pending.extend([(b, negated != (prim == Prim::Sub)), (a, negated)]);
+                }
+                _ => terms.push((e, negated)),
+            }
+        }
+        terms
+    }
+
+    fn rebuild(&mut self, terms: Vec<Signed>) -> Expr {
+        let (mut plain, mut invariant, mut last) = (Vec::new(), Vec::new(), Vec::new());
+        let mut by_factor = IndexMap::<Expr, Vec<Signed>>::new();
+        let mut products = Vec::new();
+        for (term, negated) in terms {
+            let factors = self.exprs.as_prim(term, Prim::Mul).filter(|_| self.uses[&term] == 1);
+            let is_own =
+                |e: Expr| matches!(self.exprs[e].op, Op::Read(source, _) if source == self.own);
+            match factors {
+                _ if is_own(term) || factors.is_some_and(|[a, b]| is_own(a) || is_own(b)) => {
+                    last.push((self.expr(term), negated))
+                }
+                _ if self.exprs.is_uniform(term) => invariant.push((self.expr(term), negated)),
+                Some([a, b] | [b, a]) if self.exprs.is_uniform(b) => {
+                    let a = self.expr(a);
+                    by_factor.entry(b).or_default().push((a, negated));
+                }
+                Some(_) => products.push((self.expr(term), negated)),
+                None => plain.push((self.expr(term), negated)),
+            }
+        }
+        for (factor, terms) in by_factor {
+            products.extend(
+                self.pairwise(terms).map(|(sum, negated)| (self.exprs.mul(sum, factor), negated)),
+            );
+        }
+        plain.extend(self.pairwise(invariant));
+        let mut start = self.pairwise(plain);
+        let mut chains = Vec::new();
+        let is_float = products.first().is_some_and(|product| self.exprs.ty(product.0).is_float());
+        // Integer products go in twos, which processors multiply and add in one step.
+        let length = if is_float {
+            products.len().div_ceil(products.len().div_ceil(LONGEST_CHAIN).min(4))
+        } else {
+            2
+        };
+        for chain in products.chunks(length) {
+            let first = if is_float { start.take() } else { None };
+            chains.extend(
+                first.into_iter().chain(chain.iter().copied()).reduce(|a, b| self.add(a, b)),
+            );
+        }
+        chains.extend(start);
+        let others = self.pairwise(chains);
+        // The most recent value of a recurrence is written first, and must wait least.
+        let total = others.into_iter().chain(last.into_iter().rev()).reduce(|a, b| self.add(a, b));
+        match total.expect("there are terms") {
+            (sum, false) => sum,
+            (sum, true) => {
+                let zero = self.exprs.number(self.exprs.ty(sum), 0);
+                self.exprs.sub(zero, sum)
+            }
+        }
+    }
+
+    fn pairwise(&mut self, mut terms: Vec<Signed>) -> Option<Signed> {
+        while terms.len() > 1 {
+            terms = terms
+                .chunks(2)
+                .map(|pair| pair.get(1).map_or(pair[0], |&second| self.add(pair[0], second)))
+                .collect();
+        }
+        terms.pop()
+    }
+
+    fn add(&mut self, (a, a_negated): Signed, (b, b_negated): Signed) -> Signed {
+        match (a_negated, b_negated) {
+            (false, true) => (self.exprs.sub(a, b), false),
+            (true, false) => (self.exprs.sub(b, a), false),
+            _ => (self.exprs.add(a, b), a_negated),
+        }
+    }
+}

@@ -99,7 +99,7 @@ pub fn in_vectors(
 /// A vectorized loop as a serial one over narrower vectors, if its values would not fit in registers.
 /// That is so sooner when it gathers, since each lane then needs an address.
 pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> {
-    let lanes = exprs.as_int(each.end)? as usize;
+    let lanes = exprs.as_int(each.end).filter(|_| !super::off("chunk"))? as usize;
     let [Stmt::Assign { stores, .. }] = each.body.as_slice() else { return None };
     let (mut operations, mut gathers, mut widest) = (0, 0, 1);
     exprs.walk(stores.iter().map(|store| store.value), |e, node| {

@@ -43,7 +43,7 @@ pub fn stream(
     outputs: &FxHashMap<Memory, Expr>,
     block: Block,
 ) -> Block {
-    if !target.streams_stores() {
+    if !target.streams_stores() || super::off("nt") {
         return block;
     }
     Streamer { exprs, register: target.vector_bytes(), outputs }.block(block, None)
@@ -61,7 +61,8 @@ impl Streamer<'_> {
             |exprs: &Exprs, store: &Store| self.outputs.contains_key(&store.memory(exprs));
         let assigns = block.iter().filter(|stmt| matches!(stmt, Stmt::Assign { stores, .. } if is_candidate(self.exprs, &stores[0])));
         let counter = counter.filter(|_| assigns.count() <= MOST_PARTIAL_LINES);
-        let mut result = Vec::with_capacity(block.len());
+        // A load that follows a streamed store can stall on it, so those stores come last.
+        let (mut result, mut deferred) = (Vec::with_capacity(block.len()), Vec::new());
         for mut stmt in block {
             let inner_counter = match &stmt {
                 Stmt::For(For { mode: Mode::Edge, .. }) => {
@@ -74,7 +75,8 @@ impl Streamer<'_> {
                     if let [store] = stores.as_slice()
                         && let Some(streamed) = self.store(store, counter) =>
                 {
-                    result.extend(streamed);
+                    result.push(streamed.0);
+ deferred.extend(streamed.1);
                     continue;
                 }
                 _ => counter,
@@ -84,10 +86,11 @@ impl Streamer<'_> {
             }
             result.push(stmt);
         }
-        result
+        [result, deferred].concat()
     }
 
-    fn store(&mut self, store: &Store, counter: Option<Var>) -> Option<Block> {
+    /// The statement that finds the value, and those that store it.
+    fn store(&mut self, store: &Store, counter: Option<Var>) -> Option<(Stmt, Block)> {
         let exprs = &mut *self.exprs;
         let (memory, ty, index) =
             (store.memory(exprs), exprs.ty(store.value), exprs[store.target].operands[0]);
@@ -121,6 +124,6 @@ impl Streamer<'_> {
             vec![Stmt::Stream { target: store.target, value }],
             vec![plain],
         );
-        Some([vec![Stmt::Let { var, value: store.value }], choice].concat())
+        Some((Stmt::Let { var, value: store.value }, choice))
     }
 }

@@ -5,7 +5,7 @@
 //! to compute, but an access that depends on it gets clamped.
 
 use super::expand;
-use super::lift::{COORDINATES, tame};
+use super::lift::{COORDINATES, INTERMEDIATES, tame};
 use super::slope::Slopes;
 use super::stmt::Span;
 use crate::ir::{
@@ -145,7 +145,10 @@ impl Bounds {
             node.operands.iter().map(|&operand| self.bound(exprs, operand)).collect();
         let mut interval = combine(exprs, &node, &operands);
         let may_wrap = node.ty.is_integer() && !node.ty.range().contains(exprs.exact_range(&node));
-        if may_wrap && node.ty != Type::I32 && node.ty != Type::I64 {
+        // Wide types are assumed not to overflow upwards, and signed ones downwards either.
+        let stays_above =
+            node.ty.is_signed() || interval.min.is_some_and(|min| exprs.range(min).min >= 0);
+        if may_wrap && !(node.ty.bits >= 32 && stays_above && !node.ty.is_index()) {
             return Interval::ANY;
         }
         let is_exact = !may_wrap && !node.ty.is_float() && node.op != Op::Promise;
@@ -186,6 +189,13 @@ fn with_constant_range(exprs: &mut Exprs, e: Expr, found: Interval) -> Interval 
         let tighter =
             |&end: &Expr| keeps || (exprs.range(end) * Range::point(sign)).min < constant * sign;
         match found.filter(|&end| !exprs.may_overflow(end)).filter(tighter) {
+            // The end of an empty loop can lie far outside any value, which would overflow later.
+            Some(end)
+                if !INTERMEDIATES.contains(exprs.range(end)) && INTERMEDIATES.contains(range) =>
+            {
+                let [min, max] = [range.min, range.max].map(|limit| exprs.index(limit as i64));
+                (Some(exprs.clamp(end, min, max)), false)
+            }
             Some(end) => (Some(end), false),
             None => (MEANINGFUL.includes(constant).then(|| exprs.index(constant as i64)), true),
         }

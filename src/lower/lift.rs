@@ -8,7 +8,7 @@ use crate::ir::{Expr, ExprMap, Exprs, Intrinsic, Op, Operands, Prim, Range, Type
 
 /// Coordinates stay within this range, which leaves room to scale and add them.
 pub const COORDINATES: Range = Range::around_zero(40);
-const INTERMEDIATES: Range = Range::around_zero(52);
+pub const INTERMEDIATES: Range = Range::around_zero(52);
 
 /// The index that stands for an i32 coordinate.
 pub fn coordinate(exprs: &mut Exprs, e: Expr, done: &mut ExprMap<Expr>) -> Expr {

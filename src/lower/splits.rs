@@ -235,8 +235,13 @@ fn join(
             let period = exprs.max(pieces[&inner].extent, one);
             let (low, high) =
                 (exprs.modulo(values[&fused], period), exprs.div(values[&fused], period));
-            values.insert(inner, exprs.add(pieces[&inner].base, low));
-            values.insert(outer, exprs.add(pieces[&outer].base, high));
+            // A fused variable never overruns, since its splits are guarded.
+            for (var, count) in [(inner, low), (outer, high)] {
+                let Span { min, max } =
+                    Span::with_extent(exprs, pieces[&var].base, pieces[&var].extent);
+                let value = exprs.add(min, count);
+                values.insert(var, within(exprs, [value, value, max]));
+            }
         }
         Split::Rename { old, new } => {
             values.insert(old, values[&new]);

@@ -24,7 +24,8 @@ pub fn prefetch_rows(
     let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
         if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt
             && exprs.range(each.end).max >= FEWEST_ROWS
-            && !has_loops(&each.body) && !super::off("pf")
+            && !has_loops(&each.body)
+            && !super::off("pf")
         {
             let prefetches = prefetches(exprs, each, is_whole_image);
             each.body.splice(0..0, prefetches);

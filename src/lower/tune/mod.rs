@@ -12,7 +12,9 @@ pub mod sums;
 use super::stmt::{Stmt, accessed, visit};
 use crate::ir::{Expr, Exprs, Var};
 
-pub fn off(name: &str) -> bool { std::env::var("OFF").is_ok_and(|v| v.contains(name)) } // TEMP
+pub fn off(name: &str) -> bool {
+    std::env::var("OFF").is_ok_and(|v| v.contains(name))
+} // TEMP
 
 /// The distinct loads and store targets in some statements.
 fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {

@@ -76,7 +76,7 @@ impl Streamer<'_> {
                         && let Some(streamed) = self.store(store, counter) =>
                 {
                     result.push(streamed.0);
- deferred.extend(streamed.1);
+                    deferred.extend(streamed.1);
                     continue;
                 }
                 _ => counter,

@@ -135,7 +135,8 @@ impl Case {
                 }
             }
         }
-        let input = |id, at: &[i32]| array(id).get(at);
+        // Inputs go on beyond their buffers, since a read that cannot matter need not be demanded.
+        let input = |id, at: &[i32]| array(id).initial(at);
         let mut evaluator = Evaluator::new(pipeline, parameters, &input);
         for &func in &pipeline.outputs {
             for (element, &buffer) in pipeline[func].buffers.iter().enumerate() {
@@ -167,7 +168,7 @@ impl Array {
         memory.fill(FILLER);
         let mut array = Array { name: name.into(), ty, is_output, shape, memory };
         for at in array.points() {
-            let (place, bytes) = (array.place(&at).unwrap(), array.initial(&at).to_bytes());
+            let (place, bytes) = (array.place(&at), array.initial(&at).to_bytes());
             array.memory[place].copy_from_slice(&bytes);
         }
         array
@@ -192,18 +193,17 @@ impl Array {
         })
     }
 
-    /// The bytes of an element, if the buffer has it.
-    fn place(&self, at: &[i32]) -> Option<Range<usize>> {
-        let index = self.shape.dims().iter().zip(at).try_fold(0, |index, (dim, x)| {
+    /// The bytes of an element.
+    fn place(&self, at: &[i32]) -> Range<usize> {
+        let index = self.shape.dims().iter().zip(at).fold(0, |index, (dim, x)| {
             let steps = if dim.stride < 0 { dim.min + dim.extent - 1 - x } else { x - dim.min };
-            (0..dim.extent).contains(&steps).then(|| index + (steps * dim.stride.abs()) as usize)
-        })?;
-        Some(index * self.ty.bytes()..(index + 1) * self.ty.bytes())
+            index + (steps * dim.stride.abs()) as usize
+        });
+        index * self.ty.bytes()..(index + 1) * self.ty.bytes()
     }
 
     fn get(&self, at: &[i32]) -> Value {
-        self.place(at)
-            .map_or(Value::Unspecified, |place| Value::from_bytes(self.ty, &self.memory[place]))
+        Value::from_bytes(self.ty, &self.memory[self.place(at)])
     }
 
     fn pass<'a>(&'a mut self, args: &mut Args<'a>) -> hlpipe::Result<()> {
@@ -226,7 +226,7 @@ impl Array {
                     "{name}{at:?} of {shape} is {actual:?}, not {expected:?}"
                 )));
             }
-            gaps[self.place(&at).unwrap()].fill(FILLER);
+            gaps[self.place(&at)].fill(FILLER);
         }
         match gaps.iter().position(|&byte| byte != FILLER) {
             Some(byte) => {

@@ -116,7 +116,8 @@ type Stores = FxHashMap<(Vec<i32>, usize), Value>;
 
 /// The values of a pipeline's Funcs, for one set of arguments.
 ///
-/// A read outside an input, and a failed `require`, give [`Value::Unspecified`]. Nothing is printed.
+/// A read outside an embedded buffer, and a failed `require`, give [`Value::Unspecified`].
+/// Nothing is printed.
 pub struct Evaluator<'a> {
     pipeline: &'a Pipeline,
     parameters: Bindings,

@@ -81,7 +81,7 @@ impl<'a> Traversal<'a> {
         let mut guards = Vec::new();
         for split in stage.schedule.splits.iter().rev() {
             join(exprs, split, &pieces, &mut values, &mut guards, |piece| {
-                piece.axes.iter().any(must_guard)
+                piece.axes.len() > 1 || piece.axes.iter().any(must_guard)
             });
         }
 

@@ -36,16 +36,20 @@
 //! | Ask which input an output needs | [`Compiled::query`] |
 //! | Choose a target, or specialize for shapes | [`Options`], [`Variants`] |
 //! | Supply threads, memory, extern functions or a tracer | [`Host`] |
+//! | Make a library for C, or compile in a build script | [`aot`] |
 //! | Cancel a run | [`Call::run_until`] |
 //! | See what was made | [`loop_nest`] |
 //!
 //! Inputs are shared borrows and outputs are exclusive ones, so an output never overlaps another
 //! argument. It keeps its earlier contents wherever the pipeline does not store.
 
+#[cfg(feature = "llvm")]
+pub mod aot;
 pub mod buffer;
 #[cfg(feature = "llvm")]
 pub mod codegen;
 mod compiled;
+mod description;
 mod error;
 mod frontend;
 pub mod host;
@@ -60,7 +64,8 @@ mod target;
 
 pub use buffer::{Buffer, Element, Scalar, Shape, View, ViewMut};
 pub use compiled::{
-    Arg, Args, Backend, Call, Code, Compiled, Options, Outputs, Region, Variants, loop_nest,
+    Arg, Args, Backend, Call, Code, Compiled, Options, Outputs, Precompiled, Region, Variants,
+    loop_nest,
 };
 pub use error::{Error, Result};
 pub use half::{bf16, f16};

@@ -1,7 +1,7 @@
 //! What a pipeline must be called with.
 
-use crate::ir::{self, Pipeline, Type};
-use crate::{Error, Result};
+use crate::ir::{self, Dimension, Pipeline, Type};
+use crate::{Error, Result, Scalar, Shape};
 use std::fmt;
 
 /// One thing that a pipeline takes.
@@ -16,6 +16,10 @@ pub struct Parameter {
     pub rank: usize,
     /// In bytes, of a buffer's first element.
     pub alignment: usize,
+    /// The parts of a buffer's shape that must have one value.
+    pub fixed: Vec<Dimension<Option<i32>>>,
+    /// The value of a scalar that a call leaves out.
+    pub default: Option<Scalar>,
 }
 
 /// What a pipeline does with a [`Parameter`].
@@ -29,7 +33,21 @@ pub enum Role {
 impl Pipeline {
     /// The inputs and scalars, and then the outputs. A tuple has one output for each of its values.
     pub fn parameters(&self) -> Vec<Parameter> {
-        self.arguments.iter().map(Parameter::of).collect()
+        let parameter = |(index, argument): (usize, &ir::Argument)| {
+            let (role, rank, alignment) =
+                argument.buffer().map_or((Role::Scalar, 0, 1), |buffer| {
+                    let role = if buffer.is_output { Role::Output } else { Role::Input };
+                    (role, buffer.shape.len(), buffer.alignment)
+                });
+            let default = self.declared.scalars.get(&ir::ArgumentId::new(index));
+            let default = default.and_then(|d| Some(Scalar::from_bits(argument.ty, d.default?)));
+            let constant = |part: Option<_>| i32::try_from(self.exprs.as_int(part?)?).ok();
+            let constraints = argument.buffer().into_iter().flat_map(|b| &b.constraints);
+            let fixed = constraints.map(|dim| dim.map(constant)).collect();
+            let (name, ty) = (argument.name.clone(), argument.ty);
+            Parameter { name, role, ty, rank, alignment, fixed, default }
+        };
+        self.arguments.iter().enumerate().map(parameter).collect()
     }
 
     /// The parameter that has this name. The error suggests a similar one.
@@ -40,12 +58,28 @@ impl Pipeline {
 }
 
 impl Parameter {
-    fn of(argument: &ir::Argument) -> Parameter {
-        let (role, rank, alignment) = argument.buffer().map_or((Role::Scalar, 0, 1), |buffer| {
-            let role = if buffer.is_output { Role::Output } else { Role::Input };
-            (role, buffer.shape.len(), buffer.alignment)
-        });
-        Parameter { name: argument.name.clone(), role, ty: argument.ty, rank, alignment }
+    /// One that has no constraints.
+    pub fn new(name: &str, role: Role, ty: Type, rank: usize) -> Parameter {
+        let alignment = if role == Role::Scalar { 1 } else { ty.bytes() };
+        let fixed = vec![Dimension::default(); rank];
+        Parameter { name: name.into(), role, ty, rank, alignment, fixed, default: None }
+    }
+
+    /// A shape with these extents that has the fixed mins and strides, and is otherwise dense.
+    pub fn shape(&self, extents: &[i32]) -> Result<Shape> {
+        if self.fixed.iter().all(|dim| dim.stride.is_none() && dim.min.is_none()) {
+            return Shape::dense(extents);
+        }
+        let dims = self.fixed.iter().zip(extents);
+        let span = |(dim, &extent): (&Dimension<Option<i32>>, _)| {
+            Some(dim.stride?.saturating_abs().saturating_mul(extent))
+        };
+        let mut filled = dims.clone().filter_map(span).max().unwrap_or(1);
+        Shape::new(dims.map(|(dim, &extent)| {
+            let stride = dim.stride.unwrap_or(filled);
+            filled = filled.saturating_mul(if dim.stride.is_some() { 1 } else { extent.max(1) });
+            Dimension { min: dim.min.unwrap_or(0), extent, stride }
+        }))
     }
 
     /// An error that says what this parameter is, and then what is wrong.

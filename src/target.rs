@@ -1,5 +1,6 @@
 //! The machine that code is made for, in Halide's spelling.
 
+use crate::runtime::cpu;
 use crate::{Error, Result};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -98,6 +99,7 @@ const OTHER_WORDS: &[&str] = &[
     "cuda_capability_86", "cl_doubles", "cl_half", "cl_atomics64",
     "vk_int8", "vk_int16", "vk_int64", "vk_float16", "vk_float64", "vk_v10", "vk_v12", "vk_v13",
     "jit", "debug", "large_buffers", "no_asserts", "no_bounds_query", "enable_llvm_loop_opt",
+    "no_runtime", "user_context",
 ];
 
 impl Target {
@@ -105,13 +107,14 @@ impl Target {
     pub fn host() -> Target {
         let mut target = Target::baseline(Triple::host());
         target.tune_for_host = true;
-        for (word, _) in detect_features().into_iter().filter(|&(_, present)| present) {
+        for word in cpu::features() {
             target.add(word).expect("the host's features suit the host");
         }
         target
     }
 
-    fn baseline(triple: Triple) -> Target {
+    /// A platform with no features.
+    pub fn baseline(triple: Triple) -> Target {
         let (features, other_words) = Default::default();
         Target { triple, features, gpu: None, tune_for_host: false, other_words }
     }
@@ -156,10 +159,19 @@ impl Target {
 
     /// Whether this machine's CPU can run the target's code.
     pub fn runs_on_host(&self) -> bool {
-        let host = Target::host();
-        let mut hardware = FLAGS.iter().filter(|(_, architecture, _)| architecture.is_some());
-        (self.architecture(), self.system()) == (host.architecture(), host.system())
-            && hardware.all(|(word, ..)| host.has(word) || !self.has(word))
+        self.platform() == Target::host().platform() && cpu::has_all(&self.cpu_features().join("-"))
+    }
+
+    /// The architecture and the system, with no features.
+    pub fn platform(&self) -> Target {
+        let name = format!("{}-64-{}", self.architecture(), self.system());
+        name.parse().unwrap_or_else(|_| Target::baseline(self.triple.clone()))
+    }
+
+    /// The words of what the code needs of a CPU.
+    pub fn cpu_features(&self) -> Vec<&'static str> {
+        let hardware = FLAGS.iter().filter(|(_, architecture, _)| architecture.is_some());
+        hardware.map(|(word, ..)| *word).filter(|word| self.has(word)).collect()
     }
 
     fn architecture(&self) -> &'static str {
@@ -220,36 +232,6 @@ fn implied_by(word: &str) -> &'static [&'static str] {
         "avx" => &["sse41"],
         _ => &[],
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-fn detect_features() -> Vec<(&'static str, bool)> {
-    macro_rules! all {
-        ($($name:tt),*) => { $(std::arch::is_x86_feature_detected!($name))&&* };
-    }
-    let skylake = all!("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl");
-    let cannonlake = skylake && all!("avx512vbmi");
-    vec![
-        ("sse41", all!("sse4.1")),
-        ("avx", all!("avx")),
-        ("fma", all!("fma")),
-        ("f16c", all!("f16c")),
-        ("avx2", all!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe")),
-        ("avxvnni", all!("avxvnni")),
-        ("avx512_skylake", skylake),
-        ("avx512_cannonlake", cannonlake),
-        ("avx512_zen4", cannonlake && all!("avx512vnni")),
-    ]
-}
-
-#[cfg(target_arch = "aarch64")]
-fn detect_features() -> Vec<(&'static str, bool)> {
-    vec![("arm_dot_prod", std::arch::is_aarch64_feature_detected!("dotprod"))]
-}
-
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn detect_features() -> Vec<(&'static str, bool)> {
-    Vec::new()
 }
 
 impl FromStr for Target {

@@ -1,6 +1,7 @@
 //! The Rust types that pipelines compute with.
 
 use crate::ir::{Kind, Type};
+use crate::{Error, Result};
 use half::{bf16, f16};
 use std::fmt::Debug;
 
@@ -30,6 +31,30 @@ impl Scalar {
     /// The value of a type that has these low bits.
     pub fn from_bits(ty: Type, bits: u64) -> Scalar {
         Scalar { ty, bits: bits & !u64::MAX.unbounded_shl(ty.bits.into()) }
+    }
+
+    /// Reads a decimal number, `true`, `false`, `nan` or `inf`. An integer must fit the type.
+    pub fn parse(ty: Type, text: &str) -> Result<Scalar> {
+        let is = |fault: &str| Error::Argument(format!("`{text}` is {fault}"));
+        let float = || text.parse::<f64>().map_err(|_| is("not a number"));
+        Ok(match ty {
+            Type::BOOL => match text {
+                "true" | "1" => true.into(),
+                "false" | "0" => false.into(),
+                _ => return Err(is("neither true nor false")),
+            },
+            Type::F16 => f16::from_f64(float()?).into(),
+            Type::BF16 => bf16::from_f64(float()?).into(),
+            Type::F32 => text.parse::<f32>().map_err(|_| is("not a number"))?.into(),
+            Type::F64 => float()?.into(),
+            _ => {
+                let (low, high) = (ty.range().min, ty.range().max);
+                let value = text.parse::<i128>().ok().filter(|value| (low..=high).contains(value));
+                let value =
+                    value.ok_or_else(|| is(&format!("not an integer from {low} to {high}")));
+                Scalar::from_bits(ty, value? as u64)
+            }
+        })
     }
 
     pub fn ty(self) -> Type {

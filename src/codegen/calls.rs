@@ -132,7 +132,7 @@ impl<'c> Translator<'_, 'c> {
 
     pub fn import(&self, import: ImportId, ty: Type, arguments: &[Value]) -> Val<'c> {
         let (builder, scalars) = (self.builder, self.scalars(arguments));
-        if let Linkage::Object { .. } = self.plan.linkage {
+        if let Linkage::Object = self.plan.linkage {
             return self.call_symbol(&self.plan.program.imports[import.index()].name, ty, &scalars);
         }
         let table = self.context_field(offset_of!(Context, imports));

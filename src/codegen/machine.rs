@@ -2,6 +2,7 @@
 
 use crate::{Error, Result, Target};
 use inkwell::OptimizationLevel;
+use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::module::Module;
@@ -9,6 +10,7 @@ use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple,
 };
+use inkwell::values::FunctionValue;
 use std::ffi::CStr;
 use std::sync::Once;
 
@@ -58,6 +60,15 @@ impl<'a> Machine<'a> {
         module.set_triple(&self.llvm.get_triple());
         module.set_data_layout(&self.llvm.get_target_data().get_data_layout());
         module
+    }
+
+    /// Makes a function keep this machine's features in a module that is made for another.
+    pub fn pin(&self, context: &Context, function: FunctionValue) {
+        let features = features(self.target);
+        for (key, value) in [("target-cpu", cpu(self.target)), ("target-features", &features)] {
+            function
+                .add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
+        }
     }
 
     pub fn optimize(&self, module: &Module) {

@@ -13,6 +13,7 @@ mod link;
 mod machine;
 mod memory;
 mod narrow;
+pub mod object;
 mod parts;
 mod plan;
 mod reduce;
@@ -28,7 +29,8 @@ use crate::{Error, Result, Target};
 use inkwell::context::Context;
 use inkwell::targets::FileType;
 use machine::{Effort, Machine};
-use plan::{Linkage, Plan};
+use object::{Contents, Format, Variant};
+use plan::{LOADED_ENTRY, Linkage, Plan};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -44,45 +46,20 @@ pub fn load(program: &Program, target: &Target) -> Result<Code> {
     Code::link(&compile_units(&Plan::new(program, Linkage::Loaded), target, threads)?)
 }
 
-/// An object file whose only global symbol is `entry`, an [`Entry`](crate::runtime::abi::Entry).
-/// It calls its imports by name.
-pub fn object(program: &Program, target: &Target, entry: &str) -> Result<Vec<u8>> {
-    let mut names = program.imports.iter().map(|import| &*import.name);
-    if let Some(name) = names.clone().chain([entry]).find(|name| !is_c_identifier(name)) {
-        return Err(Error::Invalid(format!("{name:?} is not the name of a C function")));
-    }
-    if names.any(|name| name == entry) || calls::is_library_symbol(entry) {
-        return Err(Error::Invalid(format!(
-            "{entry:?} names a function that the pipeline may call"
-        )));
-    }
-    compile_whole(program, target, Linkage::Object { entry }, FileType::Object)
-}
-
 /// The program as assembly.
 pub fn assembly_text(program: &Program, target: &Target) -> Result<String> {
-    let text = compile_whole(program, target, Linkage::Loaded, FileType::Assembly)?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    text(program, target, Format::Assembly)
 }
 
 /// The program as the LLVM IR that instruction selection is given.
 pub fn llvm_text(program: &Program, target: &Target) -> Result<String> {
-    let (plan, context) = (Plan::new(program, Linkage::Loaded), Context::create());
-    let machine = Machine::new(target, Effort::Full)?;
-    Ok(unit::build(&context, &machine, &plan, &plan.whole()).to_string())
+    text(program, target, Format::Llvm)
 }
 
-fn compile_whole(
-    program: &Program,
-    target: &Target,
-    linkage: Linkage,
-    format: FileType,
-) -> Result<Vec<u8>> {
-    let plan = Plan::new(program, linkage);
-    stacker::grow(STACK_BYTES, || {
-        let (machine, context) = (Machine::new(target, Effort::Full)?, Context::create());
-        Ok(machine.emit(&unit::build(&context, &machine, &plan, &plan.whole()), format))
-    })
+fn text(program: &Program, target: &Target, format: Format) -> Result<String> {
+    let (program, target, symbol) = (program.clone(), target.clone(), LOADED_ENTRY.into());
+    let contents = Contents { variants: &[Variant { program, target, symbol }], interface: None };
+    Ok(String::from_utf8_lossy(&contents.write(format)?).into_owned())
 }
 
 /// An object file for each of the plan's units. The number of threads does not affect the bytes.
@@ -112,9 +89,4 @@ fn compile_units(plan: &Plan, target: &Target, threads: usize) -> Result<Vec<Vec
     })?;
     objects.sort_by_key(|&(index, _)| index);
     Ok(objects.into_iter().map(|(_, object)| object).collect())
-}
-
-fn is_c_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }

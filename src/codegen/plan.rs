@@ -14,17 +14,17 @@ const UNIT_VALUES: usize = 200;
 
 /// How code meets the rest of its process.
 #[derive(Clone, Copy)]
-pub enum Linkage<'a> {
+pub enum Linkage {
     /// It finds its imports in its context.
     Loaded,
-    /// It exports this symbol, and calls its imports by name.
-    Object { entry: &'a str },
+    /// It calls its imports by name.
+    Object,
 }
 
 /// A program's distinct functions.
 pub struct Plan<'a> {
     pub program: &'a Program,
-    pub linkage: Linkage<'a>,
+    pub linkage: Linkage,
     /// Each function and its symbol. A [`FunctionId`] in a body is a position here.
     functions: Vec<(Function, String)>,
 }
@@ -41,7 +41,7 @@ pub struct Unit {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(program: &'a Program, linkage: Linkage<'a>) -> Plan<'a> {
+    pub fn new(program: &'a Program, linkage: Linkage) -> Plan<'a> {
         let (entry, callees) = program.functions.split_last().expect("there is an entry point");
         let mut distinct = IndexMap::<Function, String, FxBuildHasher>::default();
         let mut ids = Vec::new();
@@ -51,11 +51,7 @@ impl<'a> Plan<'a> {
             ids.push(FunctionId::new(slot.index()));
             slot.or_insert(symbol);
         }
-        let entry_symbol = match linkage {
-            Linkage::Loaded => LOADED_ENTRY,
-            Linkage::Object { entry } => entry,
-        };
-        let entry = (anonymous(entry, &ids), entry_symbol.to_owned());
+        let entry = (anonymous(entry, &ids), LOADED_ENTRY.to_owned());
         Plan { program, linkage, functions: distinct.into_iter().chain([entry]).collect() }
     }
 

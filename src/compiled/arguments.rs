@@ -86,6 +86,7 @@ impl<'a> Args<'a> {
             }
         }
         let complete = |(arg, parameter): (Option<Arg<'a>>, &Parameter)| {
+            let arg = arg.or(parameter.default.map(Arg::Scalar));
             let arg = arg.or_else(|| absent(parameter).map(Arg::Region));
             let arg = arg.ok_or_else(|| parameter.error("is missing"))?;
             arg.check(parameter).map(|()| arg)

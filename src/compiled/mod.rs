@@ -4,12 +4,14 @@ mod arguments;
 mod call;
 mod frame;
 mod options;
+mod precompiled;
 mod regions;
 mod variants;
 
 pub use arguments::{Arg, Args, Region};
 pub use call::{Call, Outputs};
 pub use options::{Options, Variants, loop_nest};
+pub use precompiled::Precompiled;
 
 use crate::buffer::Shape;
 use crate::ir::Program;

@@ -31,7 +31,8 @@ use std::io::Read;
 use std::path::Path;
 
 impl Pipeline {
-    /// Reads a `.hlpipe` file.
+    /// Reads a `.hlpipe` file, and its [description](Pipeline::describe) if there is one: a file of
+    /// the same name with `.json` added.
     ///
     /// ```
     /// let pipeline = hlpipe::Pipeline::load("tests/data/formats/blur.v21.hlpipe")?;
@@ -47,7 +48,7 @@ impl Pipeline {
         let mut bytes = Vec::with_capacity(size);
         // A pipe has no size, and may have no end.
         file.take(limits::FILE_BYTES.most as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
-        Pipeline::from_bytes(&bytes)
+        Pipeline::from_bytes(&bytes)?.with_description_of(path)
     }
 
     /// Decodes the contents of a `.hlpipe` file, which need not be trusted.

@@ -1,6 +1,7 @@
 //! A pipeline as its author defined it.
 
 use super::{Expr, Exprs, FuncSchedule, Source, StageSchedule, Type, Var, id};
+use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -33,6 +34,34 @@ pub struct Pipeline {
     pub arguments: Vec<Argument>,
     pub embedded: Vec<Embedded>,
     pub requirements: Vec<Requirement>,
+    pub declared: Declared,
+}
+
+/// What the file lost about the inputs, and a description has restored. Their shapes and alignments
+/// are in their [`BufferArgument`]s.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Declared {
+    /// The names of the inputs, in the order of the C function.
+    pub order: Option<Vec<String>>,
+    pub scalars: BTreeMap<ArgumentId, DeclaredScalar>,
+    pub buffers: BTreeMap<ArgumentId, DeclaredBuffer>,
+}
+
+/// The bits of values of the scalar's type.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DeclaredScalar {
+    pub min: Option<u64>,
+    pub max: Option<u64>,
+    pub default: Option<u64>,
+    pub estimate: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeclaredBuffer {
+    /// Whether its strides were given, even if as unknown.
+    pub has_layout: bool,
+    /// The usual min and extent of each dimension, or nothing.
+    pub estimates: Vec<[i32; 2]>,
 }
 
 /// A function from coordinates to a tuple of values.
@@ -123,7 +152,7 @@ pub struct BufferArgument {
     pub is_output: bool,
     /// The i32 variables that hold the shape.
     pub shape: Vec<Dimension<Var>>,
-    /// What the shape must equal. Where the file has lost them, as for every input, all are `None`.
+    /// What the shape must equal. The file has lost those of every input.
     pub constraints: Vec<Dimension<Option<Expr>>>,
     /// In bytes.
     pub alignment: usize,

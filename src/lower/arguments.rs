@@ -10,8 +10,8 @@ use super::stmt::{Block, Span, Stmt};
 use super::storage::{Backing, StorageId, Storages};
 use crate::ir::program::{Field, type_code};
 use crate::ir::{
-    ArgumentId, ArgumentKind, BufferArgument, Dimension, EmbeddedId, Expr, Exprs, Memory, Op,
-    Pipeline, Source, Type, Var,
+    ArgumentId, ArgumentKind, BufferArgument, DeclaredScalar, Dimension, EmbeddedId, Expr, Exprs,
+    Memory, Op, Pipeline, Prim, Source, Type, Var,
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -70,7 +70,10 @@ impl Arguments {
             let id = ArgumentId::new(index);
             match &argument.kind {
                 ArgumentKind::Scalar(var) => {
-                    arguments.bind_scalar(exprs, *var, facts.scalars.get(&id), &mut known)
+                    let value = arguments.bind_scalar(exprs, *var, facts.scalars.get(&id));
+                    let range = pipeline.declared.scalars.get(&id).copied().unwrap_or_default();
+                    let value = arguments.assume_range(exprs, &argument.name, value, range);
+                    known.equate(exprs.var(*var), value);
                 }
                 ArgumentKind::Buffer(declared) => {
                     let (buffer, host) = arguments.unpack(exprs, pipeline, id, declared);
@@ -129,20 +132,14 @@ impl Arguments {
         arguments
     }
 
-    fn bind_scalar(
-        &mut self,
-        exprs: &mut Exprs,
-        var: Var,
-        fact: Option<&u64>,
-        known: &mut Assumptions,
-    ) {
+    fn bind_scalar(&mut self, exprs: &mut Exprs, var: Var, fact: Option<&u64>) -> Expr {
         let (name, declared) = (exprs.name(var).to_owned(), exprs.var(var));
         let ty = exprs.ty(declared);
         let passed_as = if ty == Type::HANDLE { Type::U64 } else { carrier(ty) };
         let parameter = if passed_as == ty { var } else { exprs.parameter(&name, passed_as) };
         self.parameters.push(parameter);
         let passed = exprs.var(parameter);
-        let value = match fact {
+        match fact {
             Some(&bits) => {
                 let bits_type = ty.with_kind(crate::ir::Kind::UInt);
                 let (actual, expected) =
@@ -156,8 +153,36 @@ impl Arguments {
                 value
             }
             None => exprs.reinterpret(ty, passed),
-        };
-        known.equate(declared, value);
+        }
+    }
+
+    /// An integer is clamped as well as checked, which tells every analysis its range.
+    fn assume_range(
+        &mut self,
+        exprs: &mut Exprs,
+        name: &str,
+        value: Expr,
+        range: DeclaredScalar,
+    ) -> Expr {
+        let (ty, mut assumed) = (exprs.ty(value), value);
+        let ends = [
+            (range.min, "least", Code::ScalarTooSmall, Prim::Max),
+            (range.max, "most", Code::ScalarTooLarge, Prim::Min),
+        ];
+        for (bits, side, code, clamp) in ends {
+            let Some(bits) = bits else { continue };
+            let bits = exprs.int(ty.with_kind(crate::ir::Kind::UInt), bits);
+            let end = exprs.reinterpret(ty, bits);
+            let holds =
+                if clamp == Prim::Max { exprs.le(end, value) } else { exprs.le(value, end) };
+            let message =
+                message![exprs, format!("{name} must be at {side} "), end, ", but is ", value];
+            self.requirements.extend(check(exprs, holds, code, &message));
+            if ty.is_integer() && !ty.is_bool() {
+                assumed = exprs.prim(clamp, &[assumed, end]);
+            }
+        }
+        assumed
     }
 
     fn unpack(

@@ -13,6 +13,8 @@ pub enum Code {
     AllocationTooLarge = -5,
     ConstraintsShrinkRegion = -7,
     ConstraintViolated = -8,
+    ScalarTooSmall = -9,
+    ScalarTooLarge = -10,
     OutOfMemory = -11,
     BufferIsNull = -12,
     DebugToFileFailed = -13,

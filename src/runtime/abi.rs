@@ -123,8 +123,11 @@ pub mod code {
     pub const CANCELLED: i32 = GENERIC;
     pub const CONSTRAINTS_SHRINK_REGION: i32 = -7;
     pub const OUT_OF_MEMORY: i32 = -11;
+    pub const BUFFER_IS_NULL: i32 = -12;
     pub const DEBUG_TO_FILE_FAILED: i32 = -13;
     pub const TRACE_FAILED: i32 = -30;
+    pub const BAD_DIMENSIONS: i32 = -43;
+    pub const DEVICE_DIRTY: i32 = -44;
 }
 
 impl ElementType {

@@ -3,7 +3,7 @@
 use super::abi::{Context, Descriptor, Task, code};
 use super::locks::Guard;
 use super::request::{self, Service};
-use super::scratch::LocalScratch;
+use super::scratch::{LocalScratch, Scratch};
 use super::{Failure, Hooks, Runtime, lock, parallel};
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
@@ -15,6 +15,7 @@ use std::{ptr, slice};
 /// What the threads of one run share.
 pub struct Run<'a> {
     runtime: &'a Runtime,
+    scratch: &'a Scratch,
     hooks: &'a dyn Hooks,
     cancelled: &'a AtomicBool,
     failure: OnceLock<Failure>,
@@ -34,8 +35,13 @@ pub struct Local<'a> {
 
 impl<'a> Run<'a> {
     #[inline]
-    pub fn new(runtime: &'a Runtime, hooks: &'a dyn Hooks, cancelled: &'a AtomicBool) -> Run<'a> {
-        Run { runtime, hooks, cancelled, failure: OnceLock::new() }
+    pub fn new(
+        runtime: &'a Runtime,
+        scratch: &'a Scratch,
+        hooks: &'a dyn Hooks,
+        cancelled: &'a AtomicBool,
+    ) -> Run<'a> {
+        Run { runtime, scratch, hooks, cancelled, failure: OnceLock::new() }
     }
 
     /// Whether the run has failed or is cancelled, so that no more work should start.
@@ -76,7 +82,7 @@ impl<'a> Local<'a> {
         Local {
             context: Context { allocate, free, parallel, service, imports, cancelled },
             run,
-            scratch: RefCell::new(run.runtime.scratch.local()),
+            scratch: RefCell::new(run.scratch.local()),
             report: Cell::new(None),
             held_lock: Cell::new(None),
         }

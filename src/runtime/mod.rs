@@ -6,6 +6,7 @@
 pub mod abi;
 mod cache;
 mod context;
+pub mod cpu;
 mod format;
 mod locks;
 mod parallel;
@@ -14,9 +15,9 @@ mod request;
 mod scratch;
 mod trace;
 
-pub use parallel::Executor;
+pub use parallel::{Claims, Executor, share};
 pub use pool::ThreadPool;
-pub use scratch::Allocator;
+pub use scratch::{Allocator, Scratch};
 pub use trace::{TraceEvent, TraceKind};
 
 use abi::{Context, Descriptor};
@@ -102,7 +103,19 @@ impl Runtime {
         cancelled: &AtomicBool,
         entry: impl FnOnce(*const Context) -> i32,
     ) -> Result<(), Failure> {
-        let run = context::Run::new(self, hooks, cancelled);
+        self.run_in(&self.scratch, hooks, cancelled, entry)
+    }
+
+    /// Like [`Runtime::run`], but with other scratch memory.
+    #[inline]
+    pub fn run_in(
+        &self,
+        scratch: &Scratch,
+        hooks: &dyn Hooks,
+        cancelled: &AtomicBool,
+        entry: impl FnOnce(*const Context) -> i32,
+    ) -> Result<(), Failure> {
+        let run = context::Run::new(self, scratch, hooks, cancelled);
         if !run.has_stopped() {
             let local = context::Local::new(&run);
             local.finish(entry(local.context()));
@@ -113,6 +126,11 @@ impl Runtime {
     /// Forgets the memoized results that were stored with this eviction key.
     pub fn evict(&self, key: u64) {
         lock(&self.cache).evict(key);
+    }
+
+    /// Forgets all memoized results, and from now on keeps at most this many bytes of them.
+    pub fn resize_cache(&self, bytes: usize) {
+        *lock(&self.cache) = cache::Cache::new(bytes);
     }
 }
 

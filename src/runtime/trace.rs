@@ -113,7 +113,7 @@ impl fmt::Display for TraceEvent<'_> {
 }
 
 impl TraceKind {
-    pub(super) const ALL: [TraceKind; 11] = [
+    pub(crate) const ALL: [TraceKind; 11] = [
         TraceKind::Load,
         TraceKind::Store,
         TraceKind::BeginRealization,

@@ -57,9 +57,11 @@ Examples:
   hlpipe info blur.hlpipe
   hlpipe info blur.hlpipe --extent blur=640,480,3 --json")]
     Info(InfoArgs),
-    /// Write what the compiler makes of a pipeline
+    /// Make a library with Halide's C interface, or show what the compiler makes
     #[command(after_help = "\
 Examples:
+  hlpipe compile blur.hlpipe --emit header,static-library -o build
+  hlpipe compile mix.hlpipe --emit object --inputs a,b,weight --target x86-64-linux-avx2,x86-64-linux
   hlpipe compile blur.hlpipe --emit stmt,llvm,asm -o build
   hlpipe compile blur.hlpipe --emit asm --target arm-64-linux --name blur_neon")]
     Compile(CompileArgs),
@@ -148,17 +150,26 @@ pub struct InfoArgs {
 
 #[derive(Args)]
 pub struct CompileArgs {
-    #[command(flatten)]
-    pub source: SourceArgs,
+    /// A .hlpipe file
+    pub pipeline: PathBuf,
+    /// In Halide's spelling. Of several, separated by commas, the first call chooses the best
+    #[arg(long, default_value = "host", value_delimiter = ',')]
+    pub target: Vec<Target>,
     /// What to write, separated by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', required = true)]
     pub emit: Vec<Artifact>,
     /// The folder to write to
     #[arg(short, long, value_name = "DIR", default_value = ".", value_hint = ValueHint::DirPath)]
     pub out_dir: PathBuf,
-    /// The name of the files [default: from the pipeline's file]
+    /// The name of the files and of the C function [default: from the pipeline's file]
     #[arg(long)]
     pub name: Option<String>,
+    /// The order of the C function's inputs [default: from the description, PIPELINE.json]
+    #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
+    pub inputs: Vec<String>,
+    /// The runtime's object file, for a platform other than this one
+    #[arg(long, value_name = "FILE")]
+    pub runtime: Option<PathBuf>,
 }
 
 /// `NAME=VALUE`.

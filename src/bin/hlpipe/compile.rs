@@ -2,64 +2,105 @@
 
 use crate::args::CompileArgs;
 use crate::files::Staged;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
-use hlpipe::{Options, Pipeline};
+use hlpipe::Pipeline;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
-/// One file that can be made from a pipeline.
+/// One file that can be made from a pipeline. The aliases are Halide's words.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Artifact {
+    /// An object file, NAME.o
+    Object,
+    /// Its C and C++ declarations, in NAME.h
+    #[value(alias = "c_header")]
+    Header,
+    /// A static library with the runtime, NAME.a
+    #[value(alias = "static_library")]
+    StaticLibrary,
+    /// A shared library with the runtime, NAME.so
+    SharedLibrary,
+    /// What Halide's RunGen links with, NAME.registration.cpp
+    Registration,
+    /// Assembly, in NAME.s
+    #[value(alias = "assembly")]
+    Asm,
+    /// LLVM IR, in NAME.ll
+    #[value(alias = "llvm_assembly")]
+    Llvm,
     /// The lowered program, in NAME.stmt
     Stmt,
-    /// LLVM IR, in NAME.ll
-    #[cfg(feature = "llvm")]
-    Llvm,
-    /// Assembly, in NAME.s
-    #[cfg(feature = "llvm")]
-    Asm,
 }
 
 pub fn compile(args: &CompileArgs) -> Result<()> {
-    let name = args.name.clone().unwrap_or_else(|| name_from(&args.source.pipeline));
-    ensure!(is_identifier(&name), "`{name}` is not a C identifier; give one with --name");
-    let pipeline = Pipeline::load(&args.source.pipeline)?;
-    let options = Options { target: args.source.target.clone(), ..Options::default() };
-    let artifacts = BTreeSet::from_iter(&args.emit).into_iter();
-    let made: Vec<_> =
-        artifacts.map(|artifact| artifact.make(&pipeline, &options)).collect::<Result<_>>()?;
+    let name = args.name.clone().unwrap_or_else(|| name_from(&args.pipeline));
+    let mut pipeline = Pipeline::load(&args.pipeline)?;
+    if !args.inputs.is_empty() {
+        pipeline = pipeline.with_input_order(args.inputs.clone()).context("--inputs")?;
+    }
+    let made = make(&pipeline, &name, args, args.emit.iter().copied().collect())?;
 
     let folder = &args.out_dir;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let mut staged = Staged::default();
-    for (extension, contents) in made {
-        let path = folder.join(&name).with_extension(extension);
-        staged.write(&path, |file| Ok(file.write_all(&contents)?))?;
+    for (file, contents) in made {
+        staged.write(&folder.join(file), |file| Ok(file.write_all(&contents)?))?;
     }
     staged.commit()
 }
 
-impl Artifact {
-    /// The extension of the file, and its contents.
-    fn make(self, pipeline: &Pipeline, options: &Options) -> Result<(&'static str, Vec<u8>)> {
-        Ok(match self {
-            Artifact::Stmt => ("stmt", hlpipe::loop_nest(pipeline, options)?.into()),
-            #[cfg(feature = "llvm")]
-            Artifact::Llvm => ("ll", hlpipe::jit::llvm_ir(pipeline, options)?.into()),
-            #[cfg(feature = "llvm")]
-            Artifact::Asm => ("s", hlpipe::jit::assembly(pipeline, options)?.into()),
-        })
-    }
+/// The name and the contents of each file.
+type Files = Vec<(String, Vec<u8>)>;
+
+#[cfg(feature = "llvm")]
+fn make(
+    pipeline: &Pipeline,
+    name: &str,
+    args: &CompileArgs,
+    artifacts: BTreeSet<Artifact>,
+) -> Result<Files> {
+    use hlpipe::aot::{self, Output};
+    let read = |path: &Path| std::fs::read(path).with_context(|| path.display().to_string());
+    let runtime = args.runtime.as_deref().map(read).transpose()?;
+    let options = aot::Options { targets: args.target.clone(), runtime };
+    let library = aot::compile(pipeline, name, &options)?;
+    let make = |artifact| {
+        let file = library.emit(match artifact {
+            Artifact::Object => Output::Object,
+            Artifact::Header => Output::Header,
+            Artifact::StaticLibrary => Output::StaticLibrary,
+            Artifact::SharedLibrary => Output::SharedLibrary,
+            Artifact::Registration => Output::Registration,
+            Artifact::Asm => Output::Assembly,
+            Artifact::Llvm => Output::Llvm,
+            Artifact::Stmt => Output::Stmt,
+        })?;
+        Ok((file.name, file.contents))
+    };
+    artifacts.into_iter().map(make).collect()
+}
+
+#[cfg(not(feature = "llvm"))]
+fn make(
+    pipeline: &Pipeline,
+    name: &str,
+    args: &CompileArgs,
+    artifacts: BTreeSet<Artifact>,
+) -> Result<Files> {
+    anyhow::ensure!(name_from(name.as_ref()) == name, "`{name}` is not plain; give a --name");
+    let options = hlpipe::Options { target: args.target[0].clone(), ..Default::default() };
+    let make = |artifact| match artifact {
+        Artifact::Stmt => {
+            Ok((format!("{name}.stmt"), hlpipe::loop_nest(pipeline, &options)?.into()))
+        }
+        _ => Err(hlpipe::Error::Unsupported("machine code in a build without LLVM".into()).into()),
+    };
+    artifacts.into_iter().map(make).collect()
 }
 
 fn name_from(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-}
-
-fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -2,7 +2,7 @@
 
 use crate::args::{Bindings, List, Named};
 use crate::files::{Sink, Source, Staged};
-use crate::{list, scalar};
+use crate::list;
 use anyhow::{Context, Result, bail, ensure};
 use hlpipe::{Args, Buffer, Call, Compiled, Parameter, Pipeline, Region, Role, Scalar, Shape};
 
@@ -100,8 +100,11 @@ impl Job {
         let value = find(&bindings.values, name);
         match parameter.role {
             Role::Scalar => {
-                let text = value.with_context(|| format!("it has no value; add {name}=VALUE"))?;
-                self.scalars.push((name.clone(), scalar::parse(parameter.ty, text)?));
+                let given = value.map(|text| Scalar::parse(parameter.ty, text)).transpose()?;
+                let scalar = given.or(parameter.default);
+                let scalar =
+                    scalar.with_context(|| format!("it has no value; add {name}=VALUE"))?;
+                self.scalars.push((name.clone(), scalar));
             }
             Role::Input => {
                 let word = value.with_context(|| format!("it has no value; add {name}=FILE"))?;
@@ -142,6 +145,9 @@ impl Operand {
         }
         let bounds = match (extents.or(of_file).or((parameter.rank == 0).then_some(&[])), mins) {
             (Some(extents), Some(mins)) => Some(Shape::dense(extents)?.with_mins(mins)?),
+            (Some(extents), None) if parameter.role == Role::Input => {
+                Some(parameter.shape(extents)?)
+            }
             (Some(extents), None) => Some(Shape::dense(extents)?),
             (None, Some(_)) => bail!("--min needs --extent too"),
             (None, None) => None,
@@ -149,10 +155,10 @@ impl Operand {
         Ok(Operand { parameter: parameter.clone(), bounds, strides })
     }
 
-    /// The layout of an input, which is dense unless it was given strides.
+    /// The layout of an input, which is dense unless it was given strides or its description has some.
     pub fn shape(&self) -> Result<Shape> {
         let bounds = self.known_bounds();
-        let dense = Shape::dense(&bounds.extents())?.with_mins(&bounds.mins())?;
+        let dense = self.parameter.shape(&bounds.extents())?.with_mins(&bounds.mins())?;
         Ok(dense.with_strides(self.strides.as_ref().unwrap_or(&dense.strides()))?)
     }
 

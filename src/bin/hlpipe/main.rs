@@ -8,7 +8,6 @@ mod info;
 mod job;
 mod outline;
 mod run;
-mod scalar;
 mod sizes;
 
 use anyhow::Result;

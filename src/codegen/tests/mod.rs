@@ -212,7 +212,7 @@ impl Kernel {
         for (name, cold) in builds.filter(|(name, _)| applies(&target(name))) {
             program.functions[0].cold = cold;
             if !target(name).runs_on_host() {
-                assert!(super::object(&program, &target(name), "kernel").is_ok());
+                assert!(object(&program, &target(name), "kernel").is_ok());
                 continue;
             }
             let mut arrays = self.arrays.clone();
@@ -223,6 +223,13 @@ impl Kernel {
             }
         }
     }
+}
+
+fn object(program: &Program, target: &Target, symbol: &str) -> crate::Result<Vec<u8>> {
+    use super::object::{Contents, Format, Variant};
+    let variant =
+        Variant { program: program.clone(), target: target.clone(), symbol: symbol.into() };
+    Contents { variants: &[variant], interface: None }.write(Format::Object)
 }
 
 fn run(program: &Program, name: &str, context: *const Context, argv: &[*const c_void]) -> i32 {

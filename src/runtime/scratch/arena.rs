@@ -86,7 +86,8 @@ impl Arena {
         let skew = self.chunks.len() * 9 % 64 * LINE;
         let chunk = |room| Chunk::new(room, skew, &self.allocator);
         let chunk = chunk(generous).or_else(|| chunk(size))?;
-        Some(self.chunks.push_mut(chunk))
+        self.chunks.push(chunk);
+        self.chunks.last_mut()
     }
 }
 

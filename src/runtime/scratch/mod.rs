@@ -17,6 +17,7 @@ pub type Allocator = Arc<dyn GlobalAlloc + Send + Sync>;
 /// A thread gives back any larger block at once: a lock is nothing beside the work of filling it.
 const LARGEST_SPARE: usize = 256 << 10;
 
+/// The memory of one pipeline.
 pub struct Scratch(Mutex<Shared>);
 
 struct Shared {
@@ -65,7 +66,9 @@ impl LocalScratch<'_> {
         // They are all too small, and would otherwise pile up.
         spare.drain(..).for_each(|block| arena.give_back(block));
         let Some(block) = arena.take(bytes) else { return std::ptr::null_mut() };
-        live.push_mut(block).start
+        let start = block.start;
+        live.push(block);
+        start
     }
 
     pub fn free(&mut self, start: *mut u8) {

@@ -1,0 +1,3 @@
+fn main() -> hlpipe::Result<()> {
+    hlpipe::aot::build("../blur.hlpipe", "blur", Default::default())
+}

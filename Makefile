@@ -4,8 +4,10 @@ INSTALL := scripts/install-packages
 HLPIPE := target/release/hlpipe
 PEER := bench/peer/peer
 TOOLS := target/python-tools
+ARM_RUST := target/aarch64-rust
+ARM_RUNTIME := target/aarch64-runtime
 
-.PHONY: build demo test test-all lint bench data llvm python
+.PHONY: build demo test test-all test-halide lint bench data llvm python
 
 build: llvm
 	cargo build --release --locked
@@ -18,7 +20,16 @@ test: llvm
 	cargo test --locked
 
 # Also the tests that need a heavy install.
-test-all: test
+test-all: test $(ARM_RUNTIME)/hlpipe_runtime.o
+	@$(INSTALL) cmake qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	cp Cargo.lock examples/rust
+	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step
+	cargo test --locked --test cli -- --ignored aot:: on_aarch64
+
+# Links our libraries with Halide's headers, runtime and RunGen, which it installs.
+test-halide: llvm python
+	cargo build --locked
+	bench/aot/beside-halide target/debug/hlpipe target/beside-halide
 
 lint: llvm $(TOOLS)/ready
 	cargo fmt --all --check
@@ -32,11 +43,13 @@ bench: build python
 	$(PEER) workloads target/work --schedule cpu
 	$(PEER) bench --flags=--generic target/work/*.cpu.large
 	$(PEER) bench --flags=--generic target/work/*.cpu.small
+	$(PEER) python bench/aot/compare.py $(HLPIPE) target/work/*.cpu.*
 
 # Rewrites the examples and test data that only Halide can make.
 data: python
 	$(PEER) python scripts/make_data.py
 	$(PEER) python scripts/make_library_data.py
+	$(PEER) python -B scripts/make_aot_data.py
 	$(PEER) python scripts/make_frontend_data.py
 
 llvm:
@@ -49,3 +62,13 @@ $(TOOLS)/ready: scripts/lint-requirements.txt | python
 	python3 -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet --requirement $<
 	touch $@
+
+# A Rust that has the standard library for AArch64, from conda-forge. With one of your own, pass
+# ARM_RUST=$(rustc --print sysroot).
+$(ARM_RUST)/bin/rustc:
+	micromamba create --yes --quiet --no-deps --prefix $(abspath $(ARM_RUST)) --channel conda-forge \
+	    rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0
+
+$(ARM_RUNTIME)/hlpipe_runtime.o: $(shell find src/runtime src/c_runtime -type f) | llvm $(ARM_RUST)/bin/rustc
+	$(ARM_RUST)/bin/rustc @src/c_runtime/rustc-flags --target aarch64-unknown-linux-gnu --out-dir $(@D)
+	llvm-objcopy-22 @src/c_runtime/objcopy-flags $@

@@ -1,32 +1,57 @@
 //! Whole pipelines against known answers. bench/README.md gives a case's form and the tolerances.
 
+use crate::aot::{ARM, HOST, Platform, has_neon_inner_loop};
 use crate::npy::Npy;
-use crate::{Folder, data};
+use crate::{Folder, data, words};
 use serde_json::Value;
+use std::path::PathBuf;
 
-/// A module for each case, with a test for exact and for generic code.
+/// A module for each case, with a test for exact and for generic code, and any others.
 macro_rules! cases {
-    ($folder:literal, $suffix:literal: $($name:ident)*) => {$(
+    ($folder:literal, $suffix:literal, $others:tt: $($name:ident)*) => {$(
         mod $name {
+            use super::*;
+
+            fn case() -> Case {
+                Case::load(data($folder).join(concat!(stringify!($name), $suffix)))
+            }
+
             #[test]
             fn exact() {
-                super::check($folder, concat!(stringify!($name), $suffix), &[]);
+                case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "");
             }
 
             #[test]
             fn generic() {
-                super::check($folder, concat!(stringify!($name), $suffix), &["--generic"]);
+                case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "--generic");
             }
+
+            items! $others;
         }
     )*};
 }
 
-cases!("workloads", ".cpu.tiny":
+macro_rules! items {
+    ($($item:item)*) => { $($item)* };
+}
+
+cases!("workloads", ".cpu.tiny", (
+    #[test]
+    fn ahead_of_time() {
+        case().check_from_c(&HOST);
+    }
+
+    #[test]
+    #[ignore = "needs a compiler and an emulator for AArch64"]
+    fn on_aarch64() {
+        assert!(has_neon_inner_loop(&case().check_from_c(&ARM).path("pipeline.s")));
+    }
+):
     bilateral_grid box_blur camera_raw conv_relu gaussian harris hist_equalise iir_blur
     lanczos_resize local_laplacian matmul matmul_int8 nl_means stencil_chain unsharp yuv_to_rgb
 );
 
-cases!("cases", "":
+cases!("cases", "", ():
     double_to_half_rounds_once hoisted_storage_unused_by_update long_chain_of_switchable_steps
     mirrored_window_predicated_loads nested_async_producers nested_vector_minimum_of_shared_row
     offset_overflows_bounds_check predicated_stores_under_round_up
@@ -34,44 +59,66 @@ cases!("cases", "":
     subtract_wrapped_product_vectorized update_without_pure_step_on_rvar
 );
 
-fn check(collection: &str, name: &str, flags: &[&str]) {
-    let case = data(collection).join(name);
-    let spec: Value =
-        serde_json::from_slice(&std::fs::read(case.join("case.json")).unwrap()).unwrap();
-    let entries = |key: &str| spec[key].as_array().unwrap();
-    let text = |entry: &Value, key: &str| entry[key].as_str().unwrap().to_owned();
+struct Case {
+    folder: PathBuf,
+    spec: Value,
+}
 
-    let mut words = vec!["run".to_owned(), case.join("pipeline.hlpipe").display().to_string()];
-    for input in entries("inputs") {
-        words.push(format!("{}={}", text(input, "name"), case.join(text(input, "file")).display()));
+impl Case {
+    fn load(folder: PathBuf) -> Case {
+        let spec = serde_json::from_slice(&std::fs::read(folder.join("case.json")).unwrap());
+        Case { folder, spec: spec.unwrap() }
     }
-    words.extend(
-        entries("scalars").iter().map(|s| format!("{}={}", text(s, "name"), text(s, "value"))),
-    );
-    words.extend(entries("outputs").iter().map(|o| format!("{0}={0}.npy", text(o, "name"))));
-    for buffer in entries("inputs").iter().chain(entries("outputs")) {
-        for key in ["min", "extent", "stride"] {
-            let Some(list) = buffer[key].as_array() else { continue };
-            let list: Vec<_> = list.iter().map(Value::to_string).collect();
-            words.push(format!("--{key}={}={}", text(buffer, "name"), list.join(",")));
+
+    /// Runs a program that has hlpipe's command line.
+    fn check(&self, folder: &Folder, program: &str, flags: &str) {
+        let mut line: Vec<_> = words(program).collect();
+        line.extend(["run".to_owned(), self.path("pipeline.hlpipe")]);
+        let bind = |entry: &Value, value: &str| format!("{}={value}", text(entry, "name"));
+        line.extend(self.entries("inputs").map(|i| bind(i, &self.path(text(i, "file")))));
+        line.extend(self.entries("scalars").map(|scalar| bind(scalar, text(scalar, "value"))));
+        line.extend(self.entries("outputs").map(|o| bind(o, &format!("{}.npy", text(o, "name")))));
+        for buffer in self.entries("inputs").chain(self.entries("outputs")) {
+            for key in ["min", "extent", "stride"] {
+                let Some(list) = buffer[key].as_array() else { continue };
+                let list: Vec<_> = list.iter().map(Value::to_string).collect();
+                line.extend([format!("--{key}"), bind(buffer, &list.join(","))]);
+            }
+        }
+
+        let outcome = folder.run_with(line.into_iter().chain(words(flags)));
+        if self.spec["refuses"] == true {
+            return outcome.fails(1, "input");
+        }
+        outcome.succeeds();
+        for output in self.entries("outputs") {
+            let file = format!("{}.npy", text(output, "name"));
+            let expected = Npy::load(self.folder.join("expected").join(&file));
+            compare(&Npy::load(folder.path(&file)), &expected, &self.spec);
         }
     }
-    words.extend(flags.iter().map(|&flag| flag.to_owned()));
 
-    let folder = Folder::new();
-    let outcome = folder.hlpipe_with(words);
-    if spec["refuses"] == true {
-        return outcome.fails(1, "input");
+    /// Gives the folder, which has the assembly too.
+    fn check_from_c(&self, platform: &Platform) -> Folder {
+        let inputs = self.entries("scalars").chain(self.entries("inputs"));
+        let inputs = inputs.map(|input| text(input, "name")).collect::<Vec<_>>().join(",");
+        let (folder, pipeline) = (Folder::new(), self.path("pipeline.hlpipe"));
+        platform.library(&folder, "", &format!("{pipeline} --inputs {inputs} --emit asm"));
+        self.check(&folder, &platform.program(&folder, "^tests/c/run_case.c pipeline.a"), "");
+        folder
     }
-    outcome.succeeds();
-    for output in entries("outputs") {
-        let file = text(output, "name") + ".npy";
-        compare(
-            &Npy::load(folder.path(&file)),
-            &Npy::load(case.join("expected").join(&file)),
-            &spec,
-        );
+
+    fn entries(&self, key: &str) -> impl Iterator<Item = &Value> {
+        self.spec[key].as_array().unwrap().iter()
     }
+
+    fn path(&self, file: &str) -> String {
+        self.folder.join(file).display().to_string()
+    }
+}
+
+fn text<'a>(entry: &'a Value, key: &str) -> &'a str {
+    entry[key].as_str().unwrap()
 }
 
 fn compare(got: &Npy, want: &Npy, spec: &Value) {

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "llvm")]
 
+mod aot;
 mod arrays;
 mod cases;
 mod commands;
@@ -16,6 +17,15 @@ use tempfile::TempDir;
 
 fn data(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(path)
+}
+
+/// `@path` stands for `tests/data/path.hlpipe`, and `^path` for a path in the repository.
+fn words(line: &str) -> impl Iterator<Item = String> {
+    line.split_whitespace().map(|word| match word.split_at_checked(1) {
+        Some(("@", name)) => data(&format!("{name}.hlpipe")).display().to_string(),
+        Some(("^", path)) => format!("{}/{path}", env!("CARGO_MANIFEST_DIR")),
+        _ => word.to_owned(),
+    })
 }
 
 /// An empty working directory.
@@ -46,16 +56,22 @@ impl Folder {
         names
     }
 
-    /// Runs a line of words, where `@path` stands for `tests/data/path.hlpipe`.
+    /// Runs the binary with a line of [`words`].
     fn hlpipe(&self, line: &str) -> Outcome {
-        self.hlpipe_with(line.split_whitespace().map(|word| match word.strip_prefix('@') {
-            Some(name) => data(&format!("{name}.hlpipe")).display().to_string(),
-            None => word.to_owned(),
-        }))
+        self.hlpipe_with(words(line))
     }
 
     fn hlpipe_with(&self, words: impl IntoIterator<Item = String>) -> Outcome {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hlpipe"));
+        self.run_with([env!("CARGO_BIN_EXE_hlpipe").into()].into_iter().chain(words))
+    }
+
+    /// Runs any program.
+    fn run(&self, line: &str) -> Outcome {
+        self.run_with(words(line))
+    }
+
+    fn run_with(&self, mut words: impl Iterator<Item = String>) -> Outcome {
+        let mut command = Command::new(words.next().unwrap());
         let output =
             command.args(words).current_dir(&self.0).env("HLPIPE_CACHE", "off").output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();

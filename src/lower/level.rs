@@ -1,5 +1,6 @@
 //! Realizes the Funcs that are computed at one loop level.
 
+use super::concurrency::Fork;
 use super::interval::{Bounds, Interval};
 use super::nest::{Job, Nest, Open, connected};
 use super::regions::{Demand, Need, Plan};
@@ -242,7 +243,7 @@ impl<'a> Nest<'a> {
         productions: Vec<Production>,
         rest: impl FnOnce(&mut Self) -> Result<Block>,
     ) -> Result<Block> {
-        let (mut block, mut endings) = (Vec::new(), Vec::new());
+        let (mut block, mut endings, mut fork) = (Vec::new(), Vec::new(), Fork::default());
         let funcs: Vec<FuncId> = productions.iter().map(|production| production.func).collect();
         let (fused, alone): (Vec<_>, Vec<_>) =
             productions.into_iter().partition(|p| self.is_fused[p.func.index()]);
@@ -261,12 +262,16 @@ impl<'a> Nest<'a> {
                 );
                 traces.push(self.trace_produce(production.func, &mut block));
             }
-            block.extend(self.produce(&family)?);
+            let (production, only) = (self.produce(&family)?, &self.pipeline[family[0].func]);
+            let is_observed = self.trace_root.is_some() || only.debug_file.is_some();
+            let detached = (only.schedule.asynchronous && family.len() == 1 && !is_observed).then_some(family[0].storage);
+            fork.add(self.exprs, self.storages, production, detached, &mut block);
             for (production, trace) in family.iter().zip(traces) {
                 block.extend(self.debug_to_file(production.func));
                 endings.push(self.trace_consume(production.func, trace, &mut block));
             }
         }
+        fork.join(self.exprs, &mut block);
         block.extend(rest(self)?);
         block.extend(endings.into_iter().rev().flatten());
         funcs.iter().for_each(|func| _ = self.visible.remove(func));

@@ -3,6 +3,7 @@
 mod arguments;
 mod assignment;
 mod assume;
+mod concurrency;
 mod entry;
 pub mod expand;
 mod externs;
@@ -77,7 +78,8 @@ impl Lowered {
 
         let mut inliner = inline::Inliner::new(pipeline, target);
         let mut arguments = Arguments::new(exprs, pipeline, facts, &mut inliner, &mut storages);
-        let (funcs, checks) = stage::prepare(exprs, pipeline, &mut inliner)?;
+        let (mut funcs, checks) = stage::prepare(exprs, pipeline, &mut inliner)?;
+        concurrency::spread_consumers(exprs, pipeline, &mut funcs);
         arguments.requirements.extend(checks);
         let (queries, mut body) =
             nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments).root()?;

@@ -495,7 +495,13 @@ fn share_counter(
         let min = if span.min == whole.min { value } else { zero };
         let max = if span.max == whole.max { value } else { last };
         let guards = [exprs.le(min, value), exprs.le(value, max)];
-        let value = within(exprs, [value, min, max]);
+        let mut value = within(exprs, [value, min, max]);
+        // What was built on the member's own counter relies on that one's range not to overflow.
+        let replaced = exprs.var(own.counter);
+        if member.has_products(exprs) {
+            let most = exprs.index(exprs.range(replaced).max as i64);
+            value = exprs.clamp(value, zero, most);
+        }
         member.rebind(exprs, own.counter, value);
         member.guards.splice(0..0, guards);
     }

@@ -13,7 +13,7 @@
 use super::solve::Limit;
 use super::stage::{AxisExtent, Stage};
 use super::stmt::Span;
-use crate::ir::{Expr, Exprs, Loop, Op, Split, Substitution, Tail, Var};
+use crate::ir::{Expr, Exprs, Loop, Op, Prim, Split, Substitution, Tail, Var};
 use rustc_hash::FxHashMap;
 
 /// The most iterations of a fused loop, far beyond what could ever finish.
@@ -126,6 +126,12 @@ impl<'a> Traversal<'a> {
         )
     }
 
+    /// Whether some split has a factor that only a run knows.
+    pub fn has_products(&self, exprs: &Exprs) -> bool {
+        let is_variable = |split: &Split| matches!(*split, Split::Split { factor, .. } if exprs.as_int(factor).is_none());
+        self.stage.schedule.splits.iter().any(is_variable)
+    }
+
     /// Gives a counter another value.
     pub fn rebind(&mut self, exprs: &mut Exprs, counter: Var, value: Expr) {
         let mut substitution = Substitution::new([(counter, value)]);
@@ -212,16 +218,11 @@ fn join(
             let max = Span::with_extent(exprs, piece.base, piece.extent).max;
             let outer = super::lift::product(exprs, values[&outer], factor);
             let mut start = exprs.add(piece.base, outer);
-            let excess = exprs.modulo(piece.extent, factor);
-            let tail = match tail {
-                _ if exprs.as_i64(excess) == Some(0) => Tail::RoundUp,
-                _ if must_guard(piece) => Tail::GuardWithIf,
-                tail => tail,
-            };
+            let tail = if must_guard(piece) { Tail::GuardWithIf } else { tail };
             if tail == Tail::ShiftInwards {
                 let end = exprs.offset(max, 1);
                 let last_start = exprs.sub(end, factor);
-                start = exprs.min(start, last_start);
+                start = exprs.tight(Prim::Min, &[start, last_start]);
             }
             let mut value = exprs.add(start, values[&inner]);
             if !matches!(tail, Tail::RoundUp | Tail::ShiftInwards) && !exprs.proves_le(value, max) {

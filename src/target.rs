@@ -152,8 +152,8 @@ impl Target {
         if self.is_x86() && !self.features.avx512 { 16 } else { 32 }
     }
 
-    /// Whether large outputs are better stored past the cache. ARM cores notice that by themselves.
-    pub fn streams_stores(&self) -> bool {
+    /// Whether all code is for an x86 processor, and so may use what only that has.
+    pub fn is_x86_cpu(&self) -> bool {
         self.is_x86() && self.gpu.is_none()
     }
 

@@ -131,9 +131,10 @@ impl<'a, 'c> Translator<'a, 'c> {
                 let parts = builder.load_parts(self.scalar(pointer), ty(result), mask(lanes));
                 return Some((result, parts));
             }
-            Inst::Gather { result, pointer, offsets } => {
+            Inst::Gather { result, pointer, offsets, size } => {
                 let (pointer, offsets) = (self.scalar(pointer), self.parts(offsets));
-                let part = |part: usize, ty, _| builder.gather(pointer, offsets[part], ty);
+                let part =
+                    |part: usize, ty, _| builder.gather(pointer, offsets[part], size.into(), ty);
                 return Some((result, builder.parts(ty(result), part)));
             }
             Inst::Stack { result, bytes } => return scalar(result, builder.zeroed_stack(bytes)),

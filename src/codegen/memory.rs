@@ -32,8 +32,12 @@ impl<'c> Builder<'_, 'c> {
             let byte = self.load(pointer, ty.with_bits(8));
             return self.apply(Prim::Lt, self.int(byte.ty, 0), byte);
         }
+        self.load_aligned(pointer, ty, ty.bytes())
+    }
+
+    fn load_aligned(&self, pointer: Val<'c>, ty: Type, alignment: usize) -> Val<'c> {
         let value = self.llvm.build_load(self.llvm_type(ty), pointer.pointer(), "").built();
-        align(value.as_instruction_value().expect("a load is an instruction"), ty);
+        align(value.as_instruction_value().expect("a load is an instruction"), alignment);
         Val::new(value, ty)
     }
 
@@ -46,7 +50,7 @@ impl<'c> Builder<'_, 'c> {
     pub fn store(&self, pointer: Val<'c>, value: Val<'c>) {
         let value =
             if value.ty.is_bool() { self.cast(value, value.ty.with_bits(8)) } else { value };
-        align(self.llvm.build_store(pointer.pointer(), value.raw).built(), value.ty);
+        align(self.llvm.build_store(pointer.pointer(), value.raw).built(), value.ty.bytes());
     }
 
     pub fn load_parts(&self, pointer: Val<'c>, ty: Type, mask: Option<&[Val<'c>]>) -> Parts<'c> {
@@ -172,18 +176,21 @@ impl<'c> Builder<'_, 'c> {
     }
 
     /// For each lane of a part, the element at its i32 offset.
-    pub fn gather(&self, pointer: Val<'c>, offsets: Val<'c>, ty: Type) -> Val<'c> {
-        let pieces: Vec<_> =
-            if self.machine.has_fast_gather() && ty.bits == 32 && ty.lanes.is_multiple_of(8) {
-                let eight =
-                    |first| self.gather_eight(pointer, self.slice(&[offsets], first..first + 8));
-                let pieces = (0..ty.lanes()).step_by(8).map(eight);
-                pieces.map(|piece| self.reinterpret(piece, ty.with_lanes(8))).collect()
-            } else {
-                let load =
-                    |offset| self.load(self.offset(pointer, offset, ty.bytes()), ty.element());
-                self.scalar_offsets(offsets).into_iter().map(load).collect()
-            };
+    pub fn gather(&self, pointer: Val<'c>, offsets: Val<'c>, size: usize, ty: Type) -> Val<'c> {
+        let pieces: Vec<_> = if self.machine.has_fast_gather()
+            && ty.bits == 32
+            && size == 4
+            && ty.lanes.is_multiple_of(8)
+        {
+            let eight =
+                |first| self.gather_eight(pointer, self.slice(&[offsets], first..first + 8));
+            let pieces = (0..ty.lanes()).step_by(8).map(eight);
+            pieces.map(|piece| self.reinterpret(piece, ty.with_lanes(8))).collect()
+        } else {
+            let load =
+                |offset| self.load_aligned(self.offset(pointer, offset, size), ty.element(), size);
+            self.scalar_offsets(offsets).into_iter().map(load).collect()
+        };
         self.slice(&pieces, 0..ty.lanes())
     }
 
@@ -238,6 +245,6 @@ impl<'c> Builder<'_, 'c> {
 /// The destination, the source, the mask's bits and the size of an element.
 const COPY_MASKED: [Type; 4] = [Type::HANDLE, Type::HANDLE, Type::U64, Type::U64];
 
-fn align(access: InstructionValue, ty: Type) {
-    access.set_alignment(ty.bytes() as u32).expect("element sizes are powers of two");
+fn align(access: InstructionValue, bytes: usize) {
+    access.set_alignment(bytes as u32).expect("element sizes are powers of two");
 }

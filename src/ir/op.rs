@@ -207,6 +207,7 @@ pub enum Op {
     /// `[index]` or `[index, mask]`: consecutive elements. Masked-off lanes read as zero.
     Load(Memory),
     /// `[index, offsets]`: for each lane, the element at the index plus that lane's i32 offset.
+    /// A type twice the memory's takes the next element too.
     Gather(Memory),
     /// `[index]`: a handle to an element.
     Address(Memory),

@@ -124,11 +124,13 @@ pub enum Inst {
         pointer: Value,
         mask: Option<Value>,
     },
-    /// For each lane, the element that lies its i32 offset past the pointer.
+    /// For each lane, the element at `pointer + offset * size`, for its i32 offset. The size is the
+    /// element's own, except on x86 targets, where it may be half that.
     Gather {
         result: Value,
         pointer: Value,
         offsets: Value,
+        size: u8,
     },
     Store {
         pointer: Value,
@@ -333,7 +335,8 @@ impl Inst {
             | Stream { pointer: a, value: b }
             | GetField { result: a, descriptor: b, .. }
             | SetField { descriptor: a, value: b, .. } => each(&mut [a, b].into_iter()),
-            Offset { result, pointer, count: by, .. } | Gather { result, pointer, offsets: by } => {
+            Offset { result, pointer, count: by, .. }
+            | Gather { result, pointer, offsets: by, .. } => {
                 each(&mut [pointer, by, result].into_iter())
             }
             Load { result: value, pointer, mask } | Store { pointer, value, mask } => {

@@ -8,7 +8,10 @@
 use super::stage::Realized;
 use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, visit, when};
 use super::storage::{StorageId, Storages};
-use crate::ir::{Exprs, Func, Level, Loop, LoopId, LoopKind, LoopRole, Op, Pipeline, Split, StageSchedule, Tail, Type};
+use crate::ir::{
+    Exprs, Func, Level, Loop, LoopId, LoopKind, LoopRole, Op, Pipeline, Split, StageSchedule, Tail,
+    Type,
+};
 
 /// How many iterations of a loop with a sliding window each task takes, since each warms up its own.
 const STRIP: i64 = 64;
@@ -22,7 +25,14 @@ pub struct Fork {
 
 impl Fork {
     /// Adds a production. Unless it is async, or while it reads an earlier one, that is waited for.
-    pub fn add(&mut self, exprs: &mut Exprs, storages: &Storages, production: Block, detached: Option<StorageId>, block: &mut Block) {
+    pub fn add(
+        &mut self,
+        exprs: &mut Exprs,
+        storages: &Storages,
+        production: Block,
+        detached: Option<StorageId>,
+        block: &mut Block,
+    ) {
         if !self.tasks.is_empty() && self.is_read_by(exprs, storages, &production) {
             self.join(exprs, block);
         }
@@ -35,10 +45,14 @@ impl Fork {
 
     fn is_read_by(&self, exprs: &Exprs, storages: &Storages, block: &[Stmt]) -> bool {
         let mut reads = false;
-        let is_pending = |memory: crate::ir::Memory| self.writes.contains(&storages[memory].storage);
+        let is_pending =
+            |memory: crate::ir::Memory| self.writes.contains(&storages[memory].storage);
         visit(block, &mut |stmt| {
             reads |= matches!(*stmt, Stmt::Expose { memory, .. } if is_pending(memory));
-            reads |= stmt.exprs().into_iter().any(|&e| exprs.contains(e, |node| accessed(&node.op).is_some_and(is_pending)));
+            reads |= stmt
+                .exprs()
+                .into_iter()
+                .any(|&e| exprs.contains(e, |node| accessed(&node.op).is_some_and(is_pending)));
         });
         reads
     }
@@ -62,38 +76,70 @@ impl Fork {
 
 /// Makes the consumers of async Funcs parallel, unless the order of effects could show it.
 pub fn spread_consumers(exprs: &mut Exprs, pipeline: &Pipeline, funcs: &mut [Realized]) {
-    if !pipeline.funcs.iter().any(|func| func.schedule.asynchronous) || pipeline.funcs.iter().any(|func| has_effects(pipeline, func)) {
+    if !pipeline.funcs.iter().any(|func| func.schedule.asynchronous)
+        || pipeline.funcs.iter().any(|func| has_effects(pipeline, func))
+    {
         return;
     }
     for stage in funcs.iter_mut().flat_map(|func| &mut func.stages) {
         let computed_at = |func: &Func, at: &Loop| matches!(&func.schedule.compute, Level::At { loops, .. } if loops.contains(&at.id));
         let loops = &stage.schedule.loops;
-        let is_consumer = pipeline.funcs.iter().any(|func| func.schedule.asynchronous && loops.iter().any(|at| computed_at(func, at)));
-        let is_alone = pipeline.funcs.iter().flat_map(|func| &func.stages).all(|stage| stage.schedule.compute_with.is_none());
-        if let [.., outermost @ Loop { kind: LoopKind::Serial, role: LoopRole::Pure, .. }, _] = loops.as_slice()
+        let is_consumer = pipeline
+            .funcs
+            .iter()
+            .any(|func| func.schedule.asynchronous && loops.iter().any(|at| computed_at(func, at)));
+        let is_alone = pipeline
+            .funcs
+            .iter()
+            .flat_map(|func| &func.stages)
+            .all(|stage| stage.schedule.compute_with.is_none());
+        if let [.., outermost @ Loop { kind: LoopKind::Serial, role: LoopRole::Pure, .. }, _] =
+            loops.as_slice()
             && is_consumer
             && is_alone
             && pipeline[stage.func].schedule.compute == Level::Root
         {
-            let slides = pipeline.funcs.iter().any(|func| computed_at(func, outermost) && func.schedule.store != func.schedule.compute);
+            let slides = pipeline.funcs.iter().any(|func| {
+                computed_at(func, outermost) && func.schedule.store != func.schedule.compute
+            });
             run_in_strips(exprs, &mut stage.schedule, if slides { STRIP } else { 1 });
         }
     }
 }
 
 fn has_effects(pipeline: &Pipeline, func: &Func) -> bool {
-    let is_observed = func.tracing != Default::default() || func.debug_file.is_some() || func.external.is_some();
-    let mut values = func.stages.iter().flat_map(|stage| stage.variants()).flat_map(|definition| definition.expressions());
-    is_observed || values.any(|e| pipeline.exprs.has_effects(e) || pipeline.exprs.contains(e, |node| node.op == Op::Undef))
+    let is_observed =
+        func.tracing != Default::default() || func.debug_file.is_some() || func.external.is_some();
+    let mut values = func
+        .stages
+        .iter()
+        .flat_map(|stage| stage.variants())
+        .flat_map(|definition| definition.expressions());
+    is_observed
+        || values.any(|e| {
+            pipeline.exprs.has_effects(e) || pipeline.exprs.contains(e, |node| node.op == Op::Undef)
+        })
 }
 
 fn run_in_strips(exprs: &mut Exprs, schedule: &mut StageSchedule, strip: i64) {
     let position = schedule.loops.len() - 2;
     let old = schedule.loops[position].var;
-    let [outer, inner] = ["strip".to_owned(), exprs.name(old).to_owned()].map(|name| exprs.local(name, Type::I32));
-    schedule.splits.push(Split::Split { old, outer, inner, factor: exprs.index(strip), tail: Tail::GuardWithIf });
+    let [outer, inner] =
+        ["strip".to_owned(), exprs.name(old).to_owned()].map(|name| exprs.local(name, Type::I32));
+    schedule.splits.push(Split::Split {
+        old,
+        outer,
+        inner,
+        factor: exprs.index(strip),
+        tail: Tail::GuardWithIf,
+    });
     schedule.loops[position].var = inner;
     schedule.prefetches.clear();
-    let strips = Loop { id: LoopId::new(u32::MAX as usize), var: outer, kind: LoopKind::Parallel, ..schedule.loops[position].clone() };
+    let strips = Loop {
+        id: LoopId::new(u32::MAX as usize),
+        var: outer,
+        kind: LoopKind::Parallel,
+        ..schedule.loops[position].clone()
+    };
     schedule.loops.insert(position + 1, strips);
 }

@@ -264,7 +264,8 @@ impl<'a> Nest<'a> {
             }
             let (production, only) = (self.produce(&family)?, &self.pipeline[family[0].func]);
             let is_observed = self.trace_root.is_some() || only.debug_file.is_some();
-            let detached = (only.schedule.asynchronous && family.len() == 1 && !is_observed).then_some(family[0].storage);
+            let detached = (only.schedule.asynchronous && family.len() == 1 && !is_observed)
+                .then_some(family[0].storage);
             fork.add(self.exprs, self.storages, production, detached, &mut block);
             for (production, trace) in family.iter().zip(traces) {
                 block.extend(self.debug_to_file(production.func));

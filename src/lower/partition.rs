@@ -99,8 +99,15 @@ fn partition_loop(exprs: &mut Exprs, storages: &Storages, target: &Target, mut e
         let groups = exprs.div(iterations, lanes);
         let covered = exprs.affine(groups, factor as i64, 0);
         end = exprs.add(start, covered);
-        interior =
-            revectorize::in_vectors(exprs, each.counter, start, groups, factor, interior.body);
+        interior = revectorize::in_groups(
+            exprs,
+            each.counter,
+            start,
+            groups,
+            factor,
+            Mode::Vector { reduces: false },
+            interior.body,
+        );
     }
     let interior = Stmt::For(interior);
     if (start, end) == (each.start, each.end) {

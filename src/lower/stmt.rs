@@ -211,7 +211,9 @@ pub fn pieces(exprs: &Exprs, message: &[Expr]) -> (Vec<Piece>, Vec<Expr>) {
     let piece = |&part: &Expr| match &exprs[part].op {
         Op::Str(text) => Piece::Text(text.clone()),
         // Halide prints a constant f64 as it would an f32.
-        Op::Float(bits) if f64::from_bits(*bits).is_finite() => Piece::Text(format!("{:.6}", f64::from_bits(*bits)).into()),
+        Op::Float(bits) if f64::from_bits(*bits).is_finite() => {
+            Piece::Text(format!("{:.6}", f64::from_bits(*bits)).into())
+        }
         _ => {
             values.push(part);
             Piece::Value(if exprs.ty(part).is_index() { Type::I64 } else { exprs.ty(part) })

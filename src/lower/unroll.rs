@@ -1,6 +1,8 @@
 //! Gives vectorized and unrolled loops constant extents, and writes out the unrolled ones.
 
 use super::stmt::{Bias, Block, For, Mode, Stmt, map_exprs, map_stmts, visit, when};
+use super::tune::revectorize::in_groups;
+use super::tune::{has_loops, operations};
 use crate::ir::{Exprs, Substitution};
 use std::convert::Infallible;
 
@@ -8,6 +10,10 @@ use std::convert::Infallible;
 pub const MOST_LANES: usize = 1024;
 /// A loop stays rolled if unrolling it would make more statements than this.
 const MOST_STATEMENTS: usize = 1 << 13;
+/// A serial loop of at most this many iterations is unrolled too, up to `LIGHT_BODY` operations.
+const SHORT_LOOP: i64 = 8;
+const LIGHT_BODY: usize = 160;
+const REDUCTION_STEPS: i64 = 4;
 
 /// A loop whose extent is only bounded runs up to that bound, under a guard.
 pub fn fix_extents(exprs: &mut Exprs, block: Block) -> Block {
@@ -41,12 +47,44 @@ pub fn unroll(exprs: &mut Exprs, block: Block) -> Block {
     block
 }
 
+/// Several steps of a reduction in each iteration, so that they can share the taps that they load.
+fn in_steps(exprs: &mut Exprs, each: For, groups: i64) -> For {
+    let groups = exprs.index(groups);
+    let mut outer = in_groups(
+        exprs,
+        each.counter,
+        each.start,
+        groups,
+        REDUCTION_STEPS as usize,
+        Mode::Unrolled,
+        each.body,
+    );
+    outer.body = unroll(exprs, outer.body);
+    outer
+}
+
 fn write_out(exprs: &mut Exprs, mut each: For) -> Block {
     let Some((start, end)) = exprs.as_i64(each.start).zip(exprs.as_i64(each.end)) else {
         return vec![Stmt::For(each)];
     };
     if each.mode != Mode::Unrolled && end - start > 1 {
-        return vec![Stmt::For(each)];
+        let is_innermost =
+            each.mode == Mode::Serial && !has_loops(&each.body) && !super::tune::off("unroll");
+        let copies = if is_innermost {
+            (LIGHT_BODY / operations(exprs, &each.body).max(1)) as i64
+        } else {
+            0
+        };
+        if end - start > copies.min(SHORT_LOOP) {
+            let reuses = !each.independent
+                && copies >= REDUCTION_STEPS
+                && (end - start) % REDUCTION_STEPS == 0;
+            return vec![Stmt::For(if reuses {
+                in_steps(exprs, each, (end - start) / REDUCTION_STEPS)
+            } else {
+                each
+            })];
+        }
     }
     let mut size = 0;
     visit(&each.body, &mut |_| size += 1);

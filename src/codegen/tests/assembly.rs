@@ -197,7 +197,7 @@ fn gathers() {
         &[Type::I32.with_lanes(8)],
         |_, table| table,
         |sketch, inputs, pointer| {
-            let gather = |result| Inst::Gather { result, pointer, offsets: inputs[0] };
+            let gather = |result| Inst::Gather { result, pointer, offsets: inputs[0], size: 4 };
             vec![sketch.define(Type::F32.with_lanes(8), gather)]
         },
     );

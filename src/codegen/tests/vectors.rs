@@ -212,7 +212,7 @@ fn gathers_take_signed_offsets() {
         let pointer = kernel.sketch.offset(start, half, ty.bytes());
         let indices = samples(Type::I8, count, 17);
         let offsets = kernel.input(Type::I32, &indices);
-        let gather = |result| Inst::Gather { result, pointer, offsets };
+        let gather = |result| Inst::Gather { result, pointer, offsets, size: ty.bytes() as u8 };
         let found = kernel.sketch.define(ty.with_lanes(count), gather);
         kernel.expect("a gather", found, indices.iter().map(|index| table[(128 + index) as usize]));
     }

@@ -58,6 +58,12 @@ impl Placer<'_> {
                     .reduce(|a, b| self.compute(prim, ty, &[a, b]))
                     .expect("it has operands")
             }
+            (Op::Prim(Prim::Select), &[condition, a, b])
+                if self.is_worth_a_branch(condition, b) =>
+            {
+                let rare = self.exprs.not(condition);
+                self.if_else(ty, rare, [b, a])
+            }
             (&Op::Prim(prim), operands) => {
                 let operands = self.values(operands);
                 self.compute(prim, ty, &operands)
@@ -86,7 +92,16 @@ impl Placer<'_> {
             }
             (&Op::Gather(memory), &[index, offsets]) => {
                 let (pointer, offsets) = (self.pointer(memory, index), self.value(offsets));
-                self.read(memory, ty, Inst::Gather { result, pointer, offsets })
+                self.read(
+                    memory,
+                    ty,
+                    Inst::Gather {
+                        result,
+                        pointer,
+                        offsets,
+                        size: self.storages[memory].ty.bytes() as u8,
+                    },
+                )
             }
             (Op::Then, &[effect, value]) => self.values(&[effect, value])[1],
             (Op::IfElse, &[condition, a, b]) => self.if_else(ty, condition, [a, b]),
@@ -215,6 +230,18 @@ impl Placer<'_> {
     fn read(&mut self, memory: Memory, ty: Type, inst: Inst) -> Value {
         let stored = self.frames.place(ty.with_bits(ty.bits.max(8)), inst, Anchor::Memory(memory));
         self.compute(Prim::Cast, ty, &[stored])
+    }
+
+    /// Whether the unlikely arm of a select divides, as a boundary that wraps or mirrors does.
+    fn is_worth_a_branch(&self, condition: Expr, unlikely: Expr) -> bool {
+        let exprs = &*self.exprs;
+        let divides = |node: &Node| {
+            matches!(node.op, Op::Div | Op::Mod | Op::Prim(Prim::Quot | Prim::Rem))
+                && exprs.as_int(node.operands[1]).is_none()
+        };
+        exprs[condition].op == Op::Likely
+            && exprs.is_pure(unlikely)
+            && exprs.contains(unlikely, divides)
     }
 
     fn if_else(&mut self, ty: Type, condition: Expr, arms: [Expr; 2]) -> Value {

@@ -9,15 +9,15 @@ pub mod revectorize;
 pub mod stream;
 pub mod sums;
 
-use super::stmt::{Stmt, accessed, visit};
-use crate::ir::{Expr, Exprs, Var};
+use super::stmt::{For, Mode, Stmt, accessed, visit};
+use crate::ir::{Expr, Exprs, Var, deeper};
 
 pub fn off(name: &str) -> bool {
     std::env::var("OFF").is_ok_and(|v| v.contains(name))
 } // TEMP
 
 /// The distinct loads and store targets in some statements.
-fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
+pub fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
     let (mut roots, mut found) = (Vec::new(), Vec::new());
     visit(block, &mut |stmt| roots.extend(stmt.exprs().into_iter().copied()));
     exprs.walk(roots, |e, node| {
@@ -27,9 +27,35 @@ fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
     found
 }
 
-fn has_loops(block: &[Stmt]) -> bool {
+/// Roughly how many instructions some statements take, once their unrolled loops are written out.
+pub fn operations(exprs: &Exprs, block: &[Stmt]) -> usize {
+    let cost = |stmt: &Stmt| {
+        let mut own = 0;
+        exprs.walk(stmt.exprs().into_iter().copied(), |e, node| {
+            let is_work = !node.ty.is_index() && !exprs.is_uniform(e);
+            own += usize::from(is_work);
+            is_work || exprs.reads_memory(e)
+        });
+        let copies = match stmt {
+            Stmt::For(each) if each.mode == Mode::Unrolled => {
+                exprs.as_int(each.end).unwrap_or(1) as usize
+            }
+            _ => 1,
+        };
+        own + copies.saturating_mul(deeper(|| {
+            stmt.blocks().into_iter().map(|inner| operations(exprs, inner)).sum()
+        }))
+    };
+    block.iter().map(cost).fold(0, usize::saturating_add)
+}
+
+/// Whether some statements hold a loop that will remain one.
+pub fn has_loops(block: &[Stmt]) -> bool {
     let mut found = false;
-    visit(block, &mut |stmt| found |= matches!(stmt, Stmt::For(_)));
+    visit(block, &mut |stmt| {
+        found |=
+            matches!(stmt, Stmt::For(For { mode: Mode::Serial | Mode::Edge | Mode::Parallel, .. }))
+    });
     found
 }
 

@@ -3,7 +3,7 @@
 //! Accumulators are copied to a small array before the loop and back after it, and the last values of
 //! a recurrence are carried in one. Back ends keep such arrays in registers.
 
-use super::{accesses, advance};
+use super::{accesses, advance, has_loops};
 use crate::ir::{Expr, ExprMap, Exprs, Memory, Op, Var, deeper};
 use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, Store, accessed, map_exprs, visit, when};
 use crate::lower::storage::Storages;
@@ -29,20 +29,12 @@ impl Promoter<'_> {
         for mut stmt in block {
             let (mut before, mut after) = (Vec::new(), Vec::new());
             if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt {
-                for places in self.accumulators(each) {
-                    let copies = self.copy_in(each, &places, &mut before);
-                    after.extend(
-                        places
-                            .iter()
-                            .zip(copies)
-                            .map(|(&place, copy)| copy_to(self.exprs, place, copy)),
-                    );
+                for places in self.accumulators(&each.body, vec![each.counter]) {
+                    self.keep_in_copies(each, &places, &mut before, &mut after);
                 }
                 self.carry_recurrences(each, &mut before);
-                after.extend(before.iter().filter_map(|stmt| match *stmt {
-                    Stmt::Allocate { memory, .. } => Some(Stmt::Free(memory)),
-                    _ => None,
-                }));
+                self.merge_updates(each);
+                after.extend(frees(&before));
             }
             for inner in stmt.blocks_mut() {
                 *inner = deeper(|| self.block(std::mem::take(inner)));
@@ -63,14 +55,37 @@ impl Promoter<'_> {
         result
     }
 
-    /// For each memory that the loop stores to only in fixed places that do not overlap, those places.
-    fn accumulators(&mut self, each: &For) -> Vec<Vec<Expr>> {
+    /// Where one iteration updates a place several times, it stores only the last value.
+    fn merge_updates(&mut self, each: &mut For) {
+        let mut targets = Vec::new();
+        visit(&each.body, &mut |stmt| {
+            if let Stmt::Assign { stores, .. } = stmt {
+                targets.extend(stores.iter().map(|store| store.target));
+            }
+        });
+        targets.sort();
+        let mut repeated: Vec<Expr> =
+            targets.chunk_by(Expr::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect();
+        if repeated.is_empty() || has_loops(&each.body) {
+            return;
+        }
+        let separate = self.accumulators(&each.body, Vec::new()).concat();
+        repeated.retain(|place| separate.contains(place));
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        self.keep_in_copies(each, &repeated, &mut before, &mut after);
+        after.extend(frees(&before));
+        each.body = [before, std::mem::take(&mut each.body), after].concat();
+    }
+
+    /// For each memory that `body` stores to only in places that do not overlap, and that do not move
+    /// with the `bound` variables, those places.
+    fn accumulators(&mut self, body: &[Stmt], mut bound: Vec<Var>) -> Vec<Vec<Expr>> {
         let exprs = &*self.exprs;
         let (mut stored, mut excluded) =
             (BTreeMap::<Memory, Vec<Expr>>::new(), self.temporaries.clone());
-        let mut bound: Vec<Var> = vec![each.counter];
+
         let mut is_plain = true;
-        visit(&each.body, &mut |stmt| match stmt {
+        visit(body, &mut |stmt| match stmt {
             Stmt::Assign { stores, contended: false } => {
                 stores.iter().for_each(|store| _ = stored.entry(store.memory(exprs)).or_default())
             }
@@ -86,7 +101,7 @@ impl Promoter<'_> {
             _ => is_plain = false,
         });
         stored.retain(|memory, _| is_plain && !excluded.contains(memory));
-        visit(&each.body, &mut |stmt| {
+        visit(body, &mut |stmt| {
             if let Stmt::Assign { stores, .. } = stmt {
                 let moves =
                     |e| !exprs.is_pure(e) || bound.iter().any(|&var| exprs.mentions(e, var));
@@ -103,7 +118,7 @@ impl Promoter<'_> {
         if stored.is_empty() {
             return Vec::new();
         }
-        for access in accesses(exprs, &each.body) {
+        for access in accesses(exprs, body) {
             accessed(&exprs[access].op)
                 .and_then(|memory| stored.get_mut(&memory))
                 .into_iter()
@@ -112,12 +127,20 @@ impl Promoter<'_> {
         stored.into_values().filter(|places| are_separate(exprs, places)).collect()
     }
 
-    /// Loads each place into an array of its own before the loop, and makes the loop use those.
-    fn copy_in(&mut self, each: &mut For, places: &[Expr], before: &mut Block) -> Vec<Expr> {
+    /// Makes the loop's body use a copy of each place, which is loaded before and stored after.
+    fn keep_in_copies(
+        &mut self,
+        each: &mut For,
+        places: &[Expr],
+        before: &mut Block,
+        after: &mut Block,
+    ) {
         let copies: Vec<Expr> =
             places.iter().map(|&place| self.temporary(place, place, before)).collect();
         self.replace(each, places.iter().copied().zip(copies.iter().copied()).collect());
-        copies
+        after.extend(
+            places.iter().zip(copies).map(|(&place, copy)| copy_to(self.exprs, place, copy)),
+        );
     }
 
     fn replace(&mut self, each: &mut For, mut done: ExprMap<Expr>) {
@@ -199,6 +222,13 @@ fn are_separate(exprs: &Exprs, places: &[Expr]) -> bool {
     let bytes: usize =
         places.iter().map(|&place| exprs.ty(place).lanes() * exprs.ty(place).bytes()).sum();
     bytes <= MOST_PROMOTED_BYTES && spans.windows(2).all(|pair| pair[0].1 <= pair[1].0)
+}
+
+fn frees(block: &[Stmt]) -> impl Iterator<Item = Stmt> {
+    block.iter().filter_map(|stmt| match *stmt {
+        Stmt::Allocate { memory, .. } => Some(Stmt::Free(memory)),
+        _ => None,
+    })
 }
 
 fn copy_to(exprs: &mut Exprs, target: Expr, value: Expr) -> Stmt {

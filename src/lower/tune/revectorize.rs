@@ -1,6 +1,6 @@
 //! Chooses how many lanes to run at once, where the schedule's choice does not suit the target.
 
-use super::accesses;
+use super::{accesses, has_loops, operations};
 use crate::Target;
 use crate::ir::{Expr, Exprs, Op, Substitution, Var};
 use crate::lower::slope::Slopes;
@@ -11,6 +11,8 @@ use crate::lower::storage::Storages;
 const WIDEST_INTERLEAVE: i128 = 4;
 /// The most registers that one value of a loop should take.
 const REGISTERS_A_VALUE: usize = 4;
+/// About as many addresses as there are scalar registers for.
+const GATHER_LANES: usize = 8;
 
 /// How many iterations of a serial loop to run as the lanes of one vector. One leaves it as it is.
 pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each: &For) -> usize {
@@ -53,10 +55,21 @@ pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each:
     if !is_fit || !targets.iter().all(is_dense) {
         return 1;
     }
-    let sizes: Vec<usize> =
-        accesses(exprs, &each.body).into_iter().map(|access| exprs.ty(access).bytes()).collect();
+    let accesses = accesses(exprs, &each.body);
+    let sizes: Vec<usize> = accesses.iter().map(|&access| exprs.ty(access).bytes()).collect();
     let (Some(&least), Some(&most)) = (sizes.iter().min(), sizes.iter().max()) else { return 1 };
-    let natural = target.vector_bytes() / least.max(most.max(4) / REGISTERS_A_VALUE);
+    let mut natural = target.vector_bytes() / least.max(most.max(4) / REGISTERS_A_VALUE);
+    if accesses.iter().any(|&access| exprs.reads_memory(exprs[access].operands[0])) {
+        natural = natural.min(GATHER_LANES.max(target.vector_bytes() / 4));
+    } else if lanes > 1 && !has_loops(&each.body) && !super::off("jam") {
+        // A second register shares the cost of counting and addressing, while the body is light.
+        let registers = match operations(exprs, &each.body) {
+            ..=8 => REGISTERS_A_VALUE,
+            9..=64 => 2,
+            _ => 1,
+        };
+        natural = natural.max(registers * target.vector_bytes() / most);
+    }
     let iterations = exprs.sub(each.end, each.start);
     let factor = (natural / lanes)
         .min(exprs.upper_bound(iterations).clamp(1, natural as i128) as usize)
@@ -75,13 +88,14 @@ fn width(exprs: &Exprs, each: &For) -> usize {
     inner * exprs.as_int(each.end).unwrap_or(1) as usize
 }
 
-/// Runs `groups * factor` iterations from `start`, each group as one vector.
-pub fn in_vectors(
+/// Runs `groups * factor` iterations from `start`, each group as an inner loop of this mode.
+pub fn in_groups(
     exprs: &mut Exprs,
     counter: Var,
     start: Expr,
     groups: Expr,
     factor: usize,
+    mode: Mode,
     body: Block,
 ) -> For {
     let (zero, lanes, name) =
@@ -92,7 +106,7 @@ pub fn in_vectors(
     let first = exprs.add(start, first);
     let mut substitution = Substitution::new([(counter, exprs.add(first, rest))]);
     let body = map_exprs(exprs, body, &mut |exprs, e| substitution.apply(exprs, e));
-    let vector = For::new(lane, zero, lanes, Mode::Vector { reduces: false }, body);
+    let vector = For::new(lane, zero, lanes, mode, body);
     For::new(group, zero, groups, Mode::Serial, vec![Stmt::For(vector)])
 }
 
@@ -118,7 +132,7 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
         _ => return None,
     };
     let chunk = (registers * target.vector_bytes() / widest).max(16 / stored).max(if gathers > 0 {
-        8
+        GATHER_LANES
     } else {
         target.vector_bytes() / stored
     });
@@ -128,6 +142,6 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
         .all(|store| slopes.of(exprs, exprs[store.target].operands[0]).as_point() == Some(1));
     (is_dense && each.independent && chunk < lanes && lanes % chunk == 0).then(|| {
         let groups = exprs.index((lanes / chunk) as i64);
-        in_vectors(exprs, each.counter, each.start, groups, chunk, each.body.clone())
+        in_groups(exprs, each.counter, each.start, groups, chunk, each.mode, each.body.clone())
     })
 }

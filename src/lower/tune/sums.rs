@@ -108,17 +108,11 @@ impl Regrouper<'_> {
         plain.extend(self.pairwise(invariant));
         let mut start = self.pairwise(plain);
         let mut chains = Vec::new();
-        let is_float = products.first().is_some_and(|product| self.exprs.ty(product.0).is_float());
-        // Integer products go in twos, which processors multiply and add in one step.
-        let length = if is_float {
-            products.len().div_ceil(products.len().div_ceil(LONGEST_CHAIN).min(4))
-        } else {
-            2
-        };
-        for chain in products.chunks(length) {
-            let first = if is_float { start.take() } else { None };
+
+        let count = products.len().div_ceil(LONGEST_CHAIN).clamp(1, 4);
+        for chain in products.chunks(products.len().div_ceil(count).max(1)) {
             chains.extend(
-                first.into_iter().chain(chain.iter().copied()).reduce(|a, b| self.add(a, b)),
+                start.take().into_iter().chain(chain.iter().copied()).reduce(|a, b| self.add(a, b)),
             );
         }
         chains.extend(start);

@@ -6,7 +6,7 @@
 
 use super::index::{Position, Split};
 use super::{Scalar, Widened, Widener};
-use crate::ir::{Expr, Memory, Op, Prim, Type};
+use crate::ir::{Expr, Kind, Memory, Op, Prim, Type};
 use crate::lower::partition::Clamp;
 use crate::lower::storage::{Backing, SCRATCH_SLACK};
 use indexmap::IndexMap;
@@ -62,11 +62,7 @@ impl Widener<'_> {
             && self.loads_lanes(index)
             && let Some(Split { base, offsets }) = self.gather_offsets(memory, index)?
         {
-            return Ok(self.exprs.make(
-                Op::Gather(memory),
-                ty.with_lanes(self.width),
-                &[base, offsets],
-            ));
+            return Ok(self.gather(memory, ty, index, Split { base, offsets }));
         }
         let runs = runs(&self.positions(index)?, WIDEST_GAP);
         if runs.len() > MOST_COLD_RUNS && (mask.is_some() || self.scope.is_cold) {
@@ -88,6 +84,36 @@ impl Widener<'_> {
             }
         }
         Ok(self.exprs.shuffle(&sources, picks))
+    }
+
+    /// Where the statement also gathers the next or the previous element, one load takes both.
+    fn gather(&mut self, memory: Memory, ty: Type, index: Expr, split: Split) -> Expr {
+        let mut is_loaded = |distance| {
+            let neighbour = self.exprs.offset(index, distance);
+            self.loads.contains(&self.exprs.make(Op::Load(memory), ty, &[neighbour]))
+        };
+        let position = (1..).take_while(|&distance| is_loaded(-distance)).count() % 2;
+        if (position == 0 && !is_loaded(1))
+            || ty.bytes() > 4
+            || ty.is_bool()
+            || !self.target.is_x86_cpu()
+            || crate::lower::tune::off("pair")
+        {
+            return self.exprs.make(
+                Op::Gather(memory),
+                ty.with_lanes(self.width),
+                &[split.base, split.offsets],
+            );
+        }
+        let (first, both) =
+            (self.exprs.offset(split.base, -(position as i64)), Type::new(Kind::UInt, 2 * ty.bits));
+        let pairs = self.exprs.make(
+            Op::Gather(memory),
+            both.with_lanes(self.width),
+            &[first, split.offsets],
+        );
+        let elements = self.exprs.reinterpret(ty.with_lanes(2 * self.width), pairs);
+        self.exprs.shuffle(&[elements], (0..self.width).map(|lane| 2 * lane + position))
     }
 
     /// Any two lanes lie less than the memory's reach apart, so if that is small, offsets from the
@@ -192,6 +218,32 @@ impl Widener<'_> {
         is_regular.then_some((atom, clamp))
     }
 
+    /// Whether the index is one term that holds the clamp, plus plain counters that this term lacks.
+    fn clamps_one_lane(&self, index: Expr, clamp: Expr) -> bool {
+        let mut varying = self.exprs.linear(index).extract(|atom, _| self.varies(atom));
+        let counters = varying.extract(|atom, _| self.exprs.as_var(atom).is_some()).terms;
+        let lanes =
+            |e| self.exprs.locals(e).iter().filter(|&&var| self.is_lane(var)).collect::<Vec<_>>();
+        let is_apart = counters
+            .iter()
+            .all(|term| lanes(term.0).iter().all(|&&var| !self.exprs.mentions(clamp, var)));
+        is_apart
+            && matches!(varying.terms[..], [(term, _)] if lanes(term).len() == 1 && self.only_clamps(term))
+    }
+
+    /// Whether this is a nest of clamps with one way through that varies.
+    fn only_clamps(&self, e: Expr) -> bool {
+        let node = &self.exprs[e];
+        let mut varying = node.operands.iter().filter(|&&operand| self.varies(operand));
+        match (&node.op, varying.next(), varying.next()) {
+            (Op::Var(_), ..) => true,
+            (Op::Sum { .. } | Op::Prim(Prim::Min | Prim::Max), Some(&operand), None) => {
+                self.only_clamps(operand)
+            }
+            _ => false,
+        }
+    }
+
     /// The lanes that a clamp leaves alone are a masked dense load, and the rest all read its limit.
     fn load_clamped(
         &mut self,
@@ -203,11 +255,22 @@ impl Widener<'_> {
         clamp: Clamp,
     ) -> Widened<Expr> {
         let is_free = self.vector(clamp.is_free)?;
+        let is_whole_pixel = self.mask.is_none() && self.clamps_one_lane(index, atom);
         let mut arm = |value: Expr, is_chosen: bool| {
             let mut done = [(atom, value)].into_iter().collect();
             let index = self.exprs.rewrite(index, &mut done, &mut |_, e| e);
             let chosen = if is_chosen { is_free } else { self.exprs.not(is_free) };
             let chosen = mask.map_or(chosen, |mask| self.exprs.and(mask, chosen));
+            // At the limit lies a whole pixel, of which any lane that is clamped needs every channel.
+            if !is_chosen && self.varies(index) && is_whole_pixel {
+                let ty = ty.with_lanes(self.width);
+                let choice = [
+                    self.reduce(Prim::Or, chosen, 1),
+                    self.load(memory, ty.element(), index, None)?,
+                    self.exprs.number(ty, 0),
+                ];
+                return Ok(self.exprs.make(Op::IfElse, ty, &choice));
+            }
             self.load(memory, ty, index, Some(chosen))
         };
         let (free, limited) = (arm(clamp.moving, true)?, arm(clamp.limit, false)?);

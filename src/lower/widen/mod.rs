@@ -6,12 +6,13 @@
 
 mod access;
 mod index;
+mod pairs;
 mod store;
 mod value;
 
 use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs};
 use super::storage::Storages;
-use super::tune::revectorize;
+use super::tune::{accesses, revectorize};
 use super::unroll::MOST_LANES;
 use crate::Target;
 use crate::ir::{
@@ -77,6 +78,8 @@ struct Widener<'a> {
     /// The lanes in which the scope's conditions hold, unless there are none.
     mask: Option<Expr>,
     values: ExprMap<Expr>,
+    /// The scalar loads of the assignment at hand.
+    loads: Vec<Expr>,
     /// For each lane, what gives the counters their values in it. Made on first use.
     in_lane: Vec<Substitution>,
 }
@@ -99,6 +102,7 @@ impl<'a> Widener<'a> {
             width,
             mask: None,
             values: ExprMap::default(),
+            loads: Vec::new(),
             in_lane: Vec::new(),
         }
     }
@@ -146,7 +150,13 @@ impl<'a> Widener<'a> {
                     }
                     steps.push(Step::Plain(stmt.clone()));
                 }
-                Stmt::Assign { stores, contended } => steps.push(self.assign(stores, *contended)?),
+                Stmt::Assign { stores, contended } => {
+                    self.loads = accesses(self.exprs, std::slice::from_ref(stmt));
+                    steps.push(self.assign(stores, *contended)?);
+                    // A load may take its neighbour along, which another statement has no right to.
+                    self.loads.clear();
+                    self.values.clear();
+                }
                 &Stmt::Allocate { memory, elements } if !self.varies(elements) => {
                     let elements = self.exprs.affine(elements, self.width as i64, 0);
                     if self.exprs.may_overflow(elements) {

@@ -1,7 +1,7 @@
 //! Widens values.
 
 use super::{Scalar, Widened, Widener};
-use crate::ir::{Expr, Op, Operands, Prim, Type, deeper};
+use crate::ir::{Expr, Op, Operands, Prim, deeper};
 
 impl Widener<'_> {
     /// The value in every lane.
@@ -40,15 +40,7 @@ impl Widener<'_> {
                 let operands = [self.value(condition)?, self.vector(a)?, self.vector(b)?];
                 Ok(self.exprs.make(node.op, ty, &operands))
             }
-            (Op::Prim(Prim::Add), &[a, b])
-                if let Some(([a, b], [c, d])) =
-                    self.short_factors(a).zip(self.short_factors(b)) =>
-            {
-                // As a dot product of adjacent pairs, two products take one instruction.
-                let (left, right) = (self.interleaved(a, c)?, self.interleaved(b, d)?);
-                let products = self.exprs.mul(left, right);
-                Ok(self.reduce(Prim::Add, products, self.width))
-            }
+            (Op::Prim(Prim::Add), _) if let Some(sum) = self.sum_in_pairs(e) => sum,
             (Op::IfElse, &[condition, a, b]) => {
                 // Neither arm has effects, so laziness only saves the time of the first.
                 let [condition, a, b] = [self.vector(condition)?, self.vector(a)?, self.vector(b)?];
@@ -79,34 +71,6 @@ impl Widener<'_> {
             }
             _ => Err(Scalar),
         }
-    }
-
-    /// The factors of an i32 product as i16, if they fit and that takes no work.
-    fn short_factors(&mut self, product: Expr) -> Option<[Expr; 2]> {
-        let factors = self
-            .exprs
-            .as_prim(product, Prim::Mul)
-            .filter(|_| self.exprs.ty(product) == Type::I32 && self.target.is_x86())?;
-        let is_short = |&factor: &Expr| {
-            let is_widened = self
-                .exprs
-                .as_prim(factor, Prim::Cast)
-                .is_some_and(|[from]| self.exprs.ty(from).bits <= 16);
-            Type::I16.range().contains(self.exprs.range(factor))
-                && (is_widened || !self.varies(factor))
-        };
-        let [a, b] = factors;
-        let varying_first = if self.varies(a) { [a, b] } else { [b, a] };
-        (self.width >= 8 && factors.iter().all(is_short))
-            .then(|| varying_first.map(|factor| self.exprs.cast(Type::I16, factor)))
-    }
-
-    /// The lanes of two values in turn, as i32.
-    fn interleaved(&mut self, a: Expr, b: Expr) -> Widened<Expr> {
-        let (sources, width) = ([self.vector(a)?, self.vector(b)?], self.width);
-        let pairs =
-            self.exprs.shuffle(&sources, (0..2 * width).map(|lane| lane / 2 + lane % 2 * width));
-        Ok(self.exprs.cast(Type::I32, pairs))
     }
 
     /// One lane of a vector. A scalar stands for all lanes.

@@ -121,7 +121,8 @@ impl Flattener<'_> {
 
     /// Clamps a coordinate to the memory, if its bounds were not trusted.
     fn confine(&mut self, memory: Memory, dim: usize, original: Expr, coordinate: Expr) -> Expr {
-        if !self.footprints.untrusted.contains(&(self.storages[memory].storage, dim, original)) {
+        let key = (self.storages[memory].storage, dim, original);
+        if !self.footprints.untrusted.contains(&key) {
             return coordinate;
         }
         let Dimension { min, extent, .. } = self.shape(memory)[dim];
@@ -132,8 +133,13 @@ impl Flattener<'_> {
             return clamped;
         }
         // Partitioning cannot remove a clamp on data, so make it cheap: one unsigned min.
-        let (last, zero, most) =
-            (exprs.offset(extent, -1), exprs.index(0), exprs.index(i32::MAX.into()));
+        let (below, above) = self.footprints.neighbours.get(&key).copied().unwrap_or_default();
+        let min = exprs.offset(min, below);
+        let (last, zero, most) = (
+            exprs.offset(extent, -1 - below - above),
+            exprs.index(0),
+            exprs.index(i32::MAX.into()),
+        );
         let parts = [exprs.sub(coordinate, min), exprs.clamp(last, zero, most)];
         let [from_min, last] = parts.map(|index| exprs.cast(Type::U32, index));
         let from_min = exprs.min(from_min, last);

@@ -8,17 +8,23 @@ use super::interval::{Bounds, Interval};
 use super::regions::{Need, unbounded};
 use super::stmt::{Block, Span, Stmt};
 use super::storage::{StorageId, Storages};
-use crate::ir::{Expr, Exprs, FuncId, Memory, Op, Pipeline, Prim, Var, deeper};
+use crate::ir::{Expr, Exprs, FuncId, Linear, Memory, Op, Pipeline, Prim, Var, deeper};
 use crate::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
+
+/// A storage, a dimension, and where along it some access is.
+pub type Coordinate = (StorageId, usize, Expr);
 
 #[derive(Default)]
 pub struct Footprints {
     /// Absent for a storage that is never touched.
     pub regions: FxHashMap<StorageId, Need>,
-    /// The storage, dimension and coordinate of each access that may stray outside its region.
-    pub untrusted: FxHashSet<(StorageId, usize, Expr)>,
+    /// The coordinates that may stray outside their region.
+    pub untrusted: FxHashSet<Coordinate>,
+    /// How far below and above a coordinate that depends on data the same statement also accesses.
+    /// The region has room for all of these, so that one clamp can serve them.
+    pub neighbours: FxHashMap<Coordinate, (i64, i64)>,
 }
 
 /// Also marks the last use of each realization with a `Free`.
@@ -141,6 +147,7 @@ impl Measurer<'_> {
             }
             self.exprs.reads_memory(e)
         });
+        self.find_neighbours(&found);
         let mut over_memory = Bounds::new([]);
         for (memory, coordinates) in found {
             let bounds = coordinates
@@ -154,6 +161,34 @@ impl Measurer<'_> {
                 by: self.producing,
             };
             self.add(touches, self.storages[memory].storage, touch);
+        }
+    }
+
+    fn find_neighbours(&mut self, accesses: &[(Memory, Vec<Expr>)]) {
+        let mut groups = FxHashMap::<_, Vec<(Expr, i64)>>::default();
+        for (memory, coordinates) in accesses {
+            for (dim, &coordinate) in
+                coordinates.iter().enumerate().filter(|(_, e)| self.exprs.reads_memory(**e))
+            {
+                let Linear { terms, constant } = self.exprs.linear(coordinate);
+                groups
+                    .entry((self.storages[*memory].storage, dim, terms))
+                    .or_default()
+                    .push((coordinate, constant));
+            }
+        }
+        for ((storage, dim, _), group) in groups {
+            for &(coordinate, own) in &group {
+                let (below, above) = group.iter().fold((0, 0), |(below, above), &(_, other)| {
+                    (below.max(own - other), above.max(other - own))
+                });
+                let known = self
+                    .found
+                    .neighbours
+                    .entry((storage, dim, coordinate))
+                    .or_insert((below, above));
+                *known = (known.0.min(below), known.1.min(above));
+            }
         }
     }
 
@@ -208,10 +243,17 @@ impl Measurer<'_> {
                 }
                 if !interval.trusted {
                     // There must be an element to clamp to.
-                    span.max = exprs.tight(Prim::Max, &[span.max, span.min]);
-                    self.found
-                        .untrusted
-                        .extend(touch.coordinates.iter().map(|access| (storage, dim, access[dim])));
+                    let coordinates =
+                        touch.coordinates.iter().map(|access| (storage, dim, access[dim]));
+                    let spreads = coordinates
+                        .clone()
+                        .filter_map(|coordinate| self.found.neighbours.get(&coordinate));
+                    let least = exprs.offset(
+                        span.min,
+                        spreads.map(|(below, above)| below + above).max().unwrap_or(0),
+                    );
+                    span.max = exprs.tight(Prim::Max, &[span.max, least]);
+                    self.found.untrusted.extend(coordinates);
                 }
                 region.push(span);
             }

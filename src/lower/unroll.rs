@@ -68,8 +68,7 @@ fn write_out(exprs: &mut Exprs, mut each: For) -> Block {
         return vec![Stmt::For(each)];
     };
     if each.mode != Mode::Unrolled && end - start > 1 {
-        let is_innermost =
-            each.mode == Mode::Serial && !has_loops(&each.body) && !super::tune::off("unroll");
+        let is_innermost = each.mode == Mode::Serial && !has_loops(&each.body);
         let copies = if is_innermost {
             (LIGHT_BODY / operations(exprs, &each.body).max(1)) as i64
         } else {

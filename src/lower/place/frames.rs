@@ -113,6 +113,10 @@ impl Frames {
         self.definitions[value.index()].depth
     }
 
+    pub fn is_in_innermost_loop(&self, value: Value) -> bool {
+        self.depth_of(value) >= self.innermost(|kind| kind == FrameKind::Loop)
+    }
+
     /// Vectors are not passed between functions.
     pub fn is_visible(&self, value: Value) -> bool {
         let Definition { ty, depth, frame } = self.definitions[value.index()];

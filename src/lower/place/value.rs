@@ -233,15 +233,20 @@ impl Placer<'_> {
     }
 
     /// Whether the unlikely arm of a select divides, as a boundary that wraps or mirrors does.
-    fn is_worth_a_branch(&self, condition: Expr, unlikely: Expr) -> bool {
+    fn is_worth_a_branch(&mut self, condition: Expr, unlikely: Expr) -> bool {
         let exprs = &*self.exprs;
         let divides = |node: &Node| {
             matches!(node.op, Op::Div | Op::Mod | Op::Prim(Prim::Quot | Prim::Rem))
                 && exprs.as_int(node.operands[1]).is_none()
         };
-        exprs[condition].op == Op::Likely
+        let is_costly = exprs[condition].op == Op::Likely
             && exprs.is_pure(unlikely)
-            && exprs.contains(unlikely, divides)
+            && exprs.contains(unlikely, divides);
+        // A branch cannot leave its loop.
+        is_costly && {
+            let condition = self.value(condition);
+            self.frames.is_in_innermost_loop(condition)
+        }
     }
 
     fn if_else(&mut self, ty: Type, condition: Expr, arms: [Expr; 2]) -> Value {
@@ -251,7 +256,11 @@ impl Placer<'_> {
             self.value(arms[1]);
         }
         let [(then, a), (otherwise, b)] = arms.map(|arm| {
-            self.frames.open(FrameKind::ColdBranch);
+            self.frames.open(if ty.is_vector() {
+                FrameKind::ColdBranch
+            } else {
+                FrameKind::Branch
+            });
             let value = self.value(arm);
             (self.frames.close(), value)
         });

@@ -25,7 +25,6 @@ pub fn prefetch_rows(
         if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt
             && exprs.range(each.end).max >= FEWEST_ROWS
             && !has_loops(&each.body)
-            && !super::off("pf")
         {
             let prefetches = prefetches(exprs, each, is_whole_image);
             each.body.splice(0..0, prefetches);

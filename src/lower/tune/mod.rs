@@ -12,10 +12,6 @@ pub mod sums;
 use super::stmt::{For, Mode, Stmt, accessed, visit};
 use crate::ir::{Expr, Exprs, Var, deeper};
 
-pub fn off(name: &str) -> bool {
-    std::env::var("OFF").is_ok_and(|v| v.contains(name))
-} // TEMP
-
 /// The distinct loads and store targets in some statements.
 pub fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
     let (mut roots, mut found) = (Vec::new(), Vec::new());

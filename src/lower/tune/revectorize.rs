@@ -61,7 +61,7 @@ pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each:
     let mut natural = target.vector_bytes() / least.max(most.max(4) / REGISTERS_A_VALUE);
     if accesses.iter().any(|&access| exprs.reads_memory(exprs[access].operands[0])) {
         natural = natural.min(GATHER_LANES.max(target.vector_bytes() / 4));
-    } else if lanes > 1 && !has_loops(&each.body) && !super::off("jam") {
+    } else if lanes > 1 && !has_loops(&each.body) {
         // A second register shares the cost of counting and addressing, while the body is light.
         let registers = match operations(exprs, &each.body) {
             ..=8 => REGISTERS_A_VALUE,
@@ -113,7 +113,7 @@ pub fn in_groups(
 /// A vectorized loop as a serial one over narrower vectors, if its values would not fit in registers.
 /// That is so sooner when it gathers, since each lane then needs an address.
 pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> {
-    let lanes = exprs.as_int(each.end).filter(|_| !super::off("chunk"))? as usize;
+    let lanes = exprs.as_int(each.end)? as usize;
     let [Stmt::Assign { stores, .. }] = each.body.as_slice() else { return None };
     let (mut operations, mut gathers, mut widest) = (0, 0, 1);
     exprs.walk(stores.iter().map(|store| store.value), |e, node| {

@@ -43,7 +43,7 @@ pub fn stream(
     outputs: &FxHashMap<Memory, Expr>,
     block: Block,
 ) -> Block {
-    if !target.is_x86_cpu() || super::off("nt") {
+    if !target.is_x86_cpu() {
         return block;
     }
     Streamer { exprs, register: target.vector_bytes(), outputs }.block(block, None)

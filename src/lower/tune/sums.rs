@@ -46,7 +46,7 @@ impl Regrouper<'_> {
             return done;
         }
         let is_free = if ty.is_float() { self.may_round && ty.bits > 16 } else { !ty.is_bool() };
-        let terms = if is_free && !super::off("sum") { self.terms(e) } else { Vec::new() };
+        let terms = if is_free { self.terms(e) } else { Vec::new() };
         let result = if terms.len() >= FEWEST_TERMS {
             deeper(|| self.rebuild(terms))
         } else {

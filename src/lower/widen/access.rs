@@ -97,7 +97,6 @@ impl Widener<'_> {
             || ty.bytes() > 4
             || ty.is_bool()
             || !self.target.is_x86_cpu()
-            || crate::lower::tune::off("pair")
         {
             return self.exprs.make(
                 Op::Gather(memory),

@@ -4,7 +4,7 @@ use super::access::{MOST_COLD_RUNS, runs};
 use super::index::Position;
 use super::{Scalar, Widened, Widener};
 use crate::ir::{Expr, Memory, Op, Prim, Type};
-use crate::lower::stmt::{Block, Stmt, Store, accessed};
+use crate::lower::stmt::{Bias, Block, Stmt, Store, accessed};
 use crate::lower::unroll::MOST_LANES;
 use indexmap::IndexMap;
 
@@ -122,7 +122,7 @@ impl Widener<'_> {
     /// Turns steps into statements.
     pub(super) fn finish(&mut self, steps: Vec<Step>) -> Block {
         let mut merged: Vec<Step> = Vec::with_capacity(steps.len());
-        for step in steps {
+        for mut step in steps {
             if let (
                 Some(Step::Assign { scatters: earlier, contended: false }),
                 Step::Assign { scatters: later, contended: false },
@@ -132,6 +132,23 @@ impl Widener<'_> {
             {
                 earlier.positions.extend(&later.positions);
                 earlier.values.extend(&later.values);
+                continue;
+            }
+            // Neighbours that rely on the same sizes can share their work.
+            if let (
+                Some(Step::Plain(Stmt::If { condition, bias: Bias::Likely, then, otherwise })),
+                Step::Plain(Stmt::If {
+                    condition: same,
+                    bias: Bias::Likely,
+                    then: more,
+                    otherwise: rest,
+                }),
+            ) = (merged.last_mut(), &mut step)
+                && condition == same
+                && self.exprs.is_pure(*condition)
+            {
+                then.append(more);
+                otherwise.append(rest);
                 continue;
             }
             merged.push(step);

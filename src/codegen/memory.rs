@@ -203,7 +203,8 @@ impl<'c> Builder<'_, 'c> {
 
     /// Each lane as an i64. Leaving the vector unit is the slow step, so they do it in pairs.
     fn scalar_offsets(&self, offsets: Val<'c>) -> Vec<Val<'c>> {
-        let count = offsets.ty.lanes().div_ceil(2);
+        // LLVM 22 miscompiles the halves of an odd number of pairs.
+        let count = offsets.ty.lanes().div_ceil(2).next_power_of_two();
         let pairs = self.slice(&[offsets], 0..2 * count);
         let pairs = self.reinterpret(pairs, Type::I64.with_lanes(count));
         let split = |index| {

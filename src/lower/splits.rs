@@ -70,8 +70,16 @@ impl<'a> Traversal<'a> {
             let &Piece { base, extent, .. } = piece_of(scheduled);
             let counter = exprs.counter(exprs.name(scheduled.var).to_owned(), 0, extent);
             let count = exprs.var(counter);
-            let count = if exprs.range(count).max == 0 { once.base } else { count };
-            values.insert(scheduled.var, exprs.add(base, count));
+            let value = match exprs.range(count).max {
+                0 if extent == once.extent => base,
+                // The loop may be empty, with its base past its end.
+                0 => {
+                    let max = Span::with_extent(exprs, base, extent).max;
+                    within(exprs, [base, base, max])
+                }
+                _ => exprs.add(base, count),
+            };
+            values.insert(scheduled.var, value);
             loops.push(PlannedLoop { scheduled, counter, base, extent });
         }
         let must_guard = |axis: &usize| match stage.domain[*axis].extent {

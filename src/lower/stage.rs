@@ -8,8 +8,8 @@ use super::solve::{Limit, solve};
 use super::stmt::{Block, Span, Store};
 use super::tune::sums;
 use crate::ir::{
-    Bound, Definition, Expr, ExprMap, Exprs, ExternArgument, FuncId, Op, Pipeline, Prim, Source,
-    Split, StageSchedule, StorageDim, Type, Var, deeper,
+    Bound, Definition, Expr, ExprMap, Exprs, ExternArgument, FuncId, Loop, LoopKind, Op, Pipeline,
+    Prim, Source, Split, StageSchedule, StorageDim, Type, Var, deeper,
 };
 use crate::{Error, Result};
 use std::collections::BTreeMap;
@@ -278,7 +278,22 @@ impl Preparer<'_, '_> {
     ) -> Result<StageSchedule> {
         let mut schedule = schedule.clone();
         for split in &mut schedule.splits {
-            let Split::Split { old, factor, .. } = split else { continue };
+            let Split::Split { old, inner, factor, .. } = split else { continue };
+            // Refused even where a fact fixes the parameter, so that facts never decide what is legal.
+            let is_fixed = |l: &&Loop| {
+                l.var == *inner && matches!(l.kind, LoopKind::Vectorized | LoopKind::Unrolled)
+            };
+            let is_specialized =
+                self.pipeline[func].stages.iter().any(|stage| !stage.specializations.is_empty());
+            if let (Some(fixed), Some(parameter), false) =
+                (schedule.loops.iter().find(is_fixed), self.exprs.as_var(*factor), is_specialized)
+            {
+                let (name, directive, parameter) =
+                    (&self.pipeline[func].name, fixed.kind.directive(), self.exprs.name(parameter));
+                return Err(Error::Invalid(format!(
+                    "Func {name}: {directive} needs a constant extent, but has the parameter {parameter}"
+                )));
+            }
             let size = self.size(func, *factor)?;
             let (one, most) = (self.exprs.index(1), self.exprs.index(i32::MAX.into()));
             let positive = self.exprs.le(one, size);

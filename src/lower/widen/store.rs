@@ -64,6 +64,10 @@ impl Widener<'_> {
             };
             self.combine_lanes(&mut scatter, prim)?;
         }
+        // Which of the lanes that meet comes last would depend on the mask.
+        if scatter.mask.is_some() && runs(&scatter.positions, 0).len() < scatter.positions.len() {
+            return Err(Scalar);
+        }
         let is_rare = scatter.mask.is_some() || self.scope.is_cold;
         if is_rare
             && runs(&scatter.positions, scatter.gap()).len() > MOST_COLD_RUNS

@@ -8,6 +8,7 @@
 mod support;
 
 use clap::Parser;
+use hlpipe::Scheduling;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::process::ExitCode;
@@ -20,6 +21,9 @@ struct Options {
     first: u64,
     /// How many seeds to try
     count: u64,
+    /// Leave the pipelines unscheduled, so that they get automatic schedules
+    #[arg(long)]
+    auto: bool,
     /// Print one line for each failure, without shrinking it
     #[arg(long)]
     brief: bool,
@@ -29,6 +33,12 @@ struct Options {
     /// The seconds after which a pipeline counts as stuck
     #[arg(long, default_value_t = 60)]
     timeout: u32,
+}
+
+impl Options {
+    fn scheduling(&self) -> Scheduling {
+        if self.auto { Scheduling::Automatic } else { Scheduling::File }
+    }
 }
 
 /// How a check ended. Shrinking keeps this the same.
@@ -47,7 +57,8 @@ fn main() -> ExitCode {
     let options = Options::parse();
     let mut counts = BTreeMap::<Verdict, u64>::new();
     for seed in options.first..options.first.saturating_add(options.count) {
-        let (verdict, message) = check_apart(&Sample::new(seed, &[]), options.timeout);
+        let (verdict, message) =
+            check_apart(&Sample::with(options.scheduling(), seed, &[]), options.timeout);
         *counts.entry(verdict).or_default() += 1;
         if verdict > Verdict::Excused {
             println!("seed {seed}: {verdict:?}: {}", message.replace('\n', " "));
@@ -61,11 +72,17 @@ fn main() -> ExitCode {
 }
 
 fn explain(seed: u64, verdict: Verdict, options: &Options) {
-    let dropped = shrink(seed, |sample| check_apart(sample, options.timeout).0 == verdict);
-    let sample = Sample::new(seed, &dropped);
+    let dropped = shrink(options.scheduling(), seed, |sample| {
+        check_apart(sample, options.timeout).0 == verdict
+    });
+    let sample = Sample::with(options.scheduling(), seed, &dropped);
     println!("{sample}\n{}\n", check_apart(&sample, options.timeout).1);
     if options.loops {
-        let compile = hlpipe::Options { target: sample.case.target, ..Default::default() };
+        let compile = hlpipe::Options {
+            target: sample.case.target,
+            scheduling: options.scheduling(),
+            ..Default::default()
+        };
         let loops =
             || hlpipe::loop_nest(&sample.case.pipeline, &compile).unwrap_or_else(|e| e.to_string());
         println!("{}", in_child(options.timeout, loops).0);

@@ -2,7 +2,6 @@
 
 use crate::compiled::{Backend, Code};
 use crate::ir::Program;
-use crate::lower::lower;
 use crate::runtime::abi::Context;
 use crate::{Compiled, Options, Pipeline, Result, Target, codegen};
 use std::ffi::c_void;
@@ -28,7 +27,7 @@ pub fn assembly(pipeline: &Pipeline, options: &Options) -> Result<String> {
 }
 
 fn program(pipeline: &Pipeline, options: &Options) -> Result<Program> {
-    lower(pipeline, &options.facts(pipeline)?, &options.target)
+    options.lower(pipeline, &options.facts(pipeline)?)
 }
 
 struct Llvm;

@@ -35,6 +35,7 @@
 //! | Pass planar, interleaved, cropped or flipped memory | [`View`], [`ViewMut`], [`Shape`], and their methods at [`buffer::Strided`] |
 //! | Ask which input an output needs | [`Compiled::query`] |
 //! | Choose a target, or specialize for shapes | [`Options`], [`Variants`] |
+//! | Replace the file's schedule, or tune it | [`Scheduling`], [`schedule`] |
 //! | Supply threads, memory, extern functions or a tracer | [`Host`] |
 //! | Make a library for C, or compile in a build script | [`aot`] |
 //! | Cancel a run | [`Call::run_until`] |
@@ -59,6 +60,7 @@ pub mod jit;
 pub mod lower;
 pub mod requests;
 pub mod runtime;
+pub mod schedule;
 mod signature;
 mod target;
 
@@ -71,5 +73,6 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use host::Host;
 pub use ir::{Dimension, Kind, Pipeline, Type};
+pub use schedule::Scheduling;
 pub use signature::{Parameter, Role};
 pub use target::{Features, GpuApi, Target};

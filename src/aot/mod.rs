@@ -21,8 +21,9 @@ pub use rust::build;
 use crate::codegen::object::{Contents, Format, Variant};
 use crate::ir::Program;
 use crate::lower::{self, Facts};
-use crate::{Error, Pipeline, Result, Target};
+use crate::{Error, Pipeline, Result, Scheduling, Target};
 use signature::Signature;
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 
@@ -35,6 +36,7 @@ pub struct Options {
     /// All for one platform. The first call chooses the one that uses most of its CPU's features.
     /// None means this machine, or for [`build`] any machine of the crate's platform.
     pub targets: Vec<Target>,
+    pub scheduling: Scheduling,
     /// The runtime's object file, for a platform other than this one.
     pub runtime: Option<Vec<u8>>,
 }
@@ -55,6 +57,8 @@ pub enum Output {
     Llvm,
     /// The loop nest for the best target.
     Stmt,
+    /// Its schedule, as Halide's directives.
+    Schedule,
 }
 
 /// An output, under the name that Halide gives it.
@@ -72,6 +76,8 @@ pub struct Library<'a> {
     targets: Vec<Target>,
     runtime: Option<&'a [u8]>,
     facts: Facts,
+    /// The pipeline as it is scheduled for each target.
+    scheduled: Vec<Cow<'a, Pipeline>>,
     programs: Vec<Program>,
     code: OnceCell<Vec<u8>>,
 }
@@ -90,9 +96,21 @@ pub fn compile<'a>(
     // As in Halide, an input is dense in dimension 0 unless its author says otherwise.
     let mut facts = crate::Options::default().facts(pipeline)?;
     facts.shapes.retain(|id, _| !pipeline.declared.buffers.get(id).is_some_and(|b| b.has_layout));
-    let programs = targets.iter().map(|target| lower::lower(pipeline, &facts, target));
+    let scheduled: Vec<_> =
+        targets.iter().map(|target| options.scheduling.apply(pipeline, &facts, target)).collect();
+    let programs =
+        scheduled.iter().zip(&targets).map(|(each, target)| lower::lower(each, &facts, target));
     let programs = programs.collect::<Result<_>>()?;
-    Ok(Library { pipeline, name, targets, runtime, facts, programs, code: OnceCell::new() })
+    Ok(Library {
+        pipeline,
+        name,
+        targets,
+        runtime,
+        facts,
+        scheduled,
+        programs,
+        code: OnceCell::new(),
+    })
 }
 
 fn rank(mut targets: Vec<Target>) -> Result<Vec<Target>> {
@@ -131,6 +149,7 @@ impl Library<'_> {
             (Output::Assembly, _) => "s",
             (Output::Llvm, _) => "ll",
             (Output::Stmt, _) => "stmt",
+            (Output::Schedule, _) => "schedule",
         };
         let file = format!("{name}.{extension}");
         let contents = match output {
@@ -144,7 +163,8 @@ impl Library<'_> {
             Output::Registration => c::registration(name).into(),
             Output::Assembly => self.text(Format::Assembly)?,
             Output::Llvm => self.text(Format::Llvm)?,
-            Output::Stmt => lower::loop_nest(self.pipeline, &self.facts, target)?.into(),
+            Output::Stmt => lower::loop_nest(&self.scheduled[0], &self.facts, target)?.into(),
+            Output::Schedule => self.scheduled[0].schedule_text().into(),
         };
         Ok(File { name: file, contents })
     }

@@ -4,6 +4,8 @@ use super::frame::Frame;
 use super::variants::Variant;
 use super::{Arg, Compiled, Variants};
 use crate::buffer::{Buffer, Element, Shape, Strided, View, ViewMut};
+use crate::ir::ArgumentId;
+use crate::lower::Facts;
 use crate::signature::{Parameter, Role, position};
 use crate::{Error, Result};
 use std::fmt;
@@ -92,6 +94,22 @@ impl<'a> Call<'a> {
         let index = position(&self.compiled.parameters, name)?;
         let refusal = || self.compiled.parameters[index].error("was not given a writable buffer");
         present(self.args[index].view_mut().ok_or_else(refusal)?, index, &self.wanted)
+    }
+
+    /// The shape of each buffer and the value of each scalar.
+    pub(crate) fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        for (index, id) in (0..self.args.len()).map(|index| (index, ArgumentId::new(index))) {
+            match self.frame.scalar(index) {
+                Some(bits) => _ = facts.scalars.insert(id, bits),
+                None => {
+                    _ = facts
+                        .shapes
+                        .insert(id, self.frame.dims(index).map(|d| d.map(Some)).collect())
+                }
+            }
+        }
+        facts
     }
 
     /// The outputs that were given as regions or by value.

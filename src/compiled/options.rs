@@ -1,10 +1,11 @@
 //! The choices that a caller has when compiling.
 
 use crate::buffer::Scalar;
-use crate::ir::{ArgumentId, Dimension};
+use crate::ir::{ArgumentId, Dimension, Program};
 use crate::lower::{self, Facts};
 use crate::signature::{Parameter, Role, position};
-use crate::{Arg, Host, Pipeline, Result, Target};
+use crate::{Arg, Host, Pipeline, Result, Scheduling, Target};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 /// How to compile a pipeline.
@@ -20,6 +21,7 @@ pub struct Options {
     pub target: Target,
     /// The threads, memory and functions that the pipeline gets.
     pub host: Host,
+    pub scheduling: Scheduling,
     pub variants: Variants,
     /// Compiles nothing until a call needs it. Otherwise the code for inputs that are dense in
     /// dimension 0 is compiled at once. [`Variants::PerShape`] is always lazy.
@@ -49,6 +51,7 @@ impl Default for Options {
         Options {
             target: Target::host(),
             host: Host::new(),
+            scheduling: Scheduling::default(),
             variants: Variants::default(),
             lazy: false,
             shapes: BTreeMap::new(),
@@ -67,6 +70,16 @@ impl Options {
                 Some(1);
         }
         Ok(facts)
+    }
+
+    /// The pipeline with the schedule that it gets for inputs that are dense in dimension 0.
+    pub fn scheduled<'a>(&self, pipeline: &'a Pipeline) -> Result<Cow<'a, Pipeline>> {
+        Ok(self.scheduling.apply(pipeline, &self.facts(pipeline)?, &self.target))
+    }
+
+    /// Schedules and lowers a pipeline.
+    pub(crate) fn lower(&self, pipeline: &Pipeline, facts: &Facts) -> Result<Program> {
+        lower::lower(&self.scheduling.apply(pipeline, facts, &self.target), facts, &self.target)
     }
 
     /// The facts that the caller has stated.
@@ -93,5 +106,5 @@ impl Options {
 
 /// The loops that a pipeline becomes, as text, for inputs that are dense in dimension 0.
 pub fn loop_nest(pipeline: &Pipeline, options: &Options) -> Result<String> {
-    lower::loop_nest(pipeline, &options.facts(pipeline)?, &options.target)
+    lower::loop_nest(&*options.scheduled(pipeline)?, &options.facts(pipeline)?, &options.target)
 }

@@ -4,7 +4,7 @@ use super::frame::Frame;
 use super::{Backend, Code, Options, Variants};
 use crate::host::Linked;
 use crate::ir::{ArgumentId, Dimension};
-use crate::lower::{Facts, lower};
+use crate::lower::Facts;
 use crate::runtime::lock;
 use crate::signature::{Parameter, Role};
 use crate::{Error, Pipeline, Result};
@@ -88,7 +88,7 @@ impl VariantTable {
         if let Some(variant) = find() {
             return Ok(variant);
         }
-        let program = lower(&pipeline, &facts, &self.options.target)?;
+        let program = self.options.lower(&pipeline, &facts)?;
         let hooks = self.options.host.link(&program.imports, self.count() as u64)?;
         let code = self.backend.load(&program, &self.options.target)?;
         let variant = Arc::new(Variant { code, hooks });

@@ -6,7 +6,7 @@ use crate::{Folder, data, words};
 use serde_json::Value;
 use std::path::PathBuf;
 
-/// A module for each case, with a test for exact and for generic code, and any others.
+/// A module for each case, with a test for exact code, generic code, an automatic schedule, and any others.
 macro_rules! cases {
     ($folder:literal, $suffix:literal, $others:tt: $($name:ident)*) => {$(
         mod $name {
@@ -24,6 +24,11 @@ macro_rules! cases {
             #[test]
             fn generic() {
                 case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "--generic");
+            }
+
+            #[test]
+            fn automatic() {
+                case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "--generic --schedule=auto");
             }
 
             items! $others;

@@ -10,6 +10,7 @@ mod npy;
 #[cfg(feature = "image")]
 mod pictures;
 mod refusals;
+mod tune;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

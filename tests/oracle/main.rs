@@ -11,3 +11,5 @@ mod math;
 mod normal_form;
 #[cfg(feature = "llvm")]
 mod pipelines;
+#[cfg(feature = "llvm")]
+mod schedules;

@@ -4,7 +4,7 @@ use super::guarded::Guarded;
 use super::{Bindings, Dice, Evaluator, Value};
 use hlpipe::ir::{ArgumentId, ArgumentKind, Source};
 use hlpipe::{Args, Compiled, Error, Host, Options, Pipeline, Region, Scalar, Shape, Target, Type};
-use hlpipe::{Dimension, Variants, View, ViewMut};
+use hlpipe::{Dimension, Scheduling, Variants, View, ViewMut};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -27,6 +27,8 @@ pub struct Case {
     /// A buffer that has none is dense.
     pub layouts: BTreeMap<String, Layout>,
     pub target: Target,
+    /// The buffers are sized for the pipeline's own schedule, whichever one runs.
+    pub scheduling: Scheduling,
     pub threads: usize,
     /// Whether the code is made for exactly these shapes and scalars.
     pub is_exact: bool,
@@ -64,6 +66,7 @@ impl Case {
             scalars: BTreeMap::new(),
             layouts: BTreeMap::new(),
             target: Target::host(),
+            scheduling: Scheduling::File,
             threads: 2,
             is_exact: false,
             guard: Guard::default(),
@@ -73,13 +76,16 @@ impl Case {
     /// Compiles and runs the case, and compares all the memory of each output.
     pub fn check(&self, compile: Compile) -> Result<(), Failure> {
         let host = Host::new().threads(self.threads).allocator(Arc::new(self.guard));
-        let options =
-            Options { target: self.target.clone(), host, lazy: true, ..Options::default() };
+        let (target, scheduling) = (self.target.clone(), Scheduling::File);
+        let options = Options { target, host, scheduling, lazy: true, ..Options::default() };
         let mut compiled = compile(&self.pipeline, options.clone())?;
         let mut arrays = self.size_arrays(&compiled)?;
-        if self.is_exact {
-            compiled =
-                compile(&self.pipeline, Options { variants: Variants::PerShape, ..options })?;
+        if self.is_exact || self.scheduling != scheduling {
+            let variants = if self.is_exact { Variants::PerShape } else { options.variants };
+            compiled = compile(
+                &self.pipeline,
+                Options { variants, scheduling: self.scheduling, ..options },
+            )?;
         }
         let mut args = self.scalar_args();
         arrays.iter_mut().try_for_each(|array| array.pass(&mut args))?;

@@ -1,11 +1,12 @@
 //! The command line's grammar and its help.
 
 use crate::compile::Artifact;
-use clap::{Args, Parser, Subcommand, ValueHint};
-use hlpipe::Target;
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use hlpipe::{Options, Scheduling, Target};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 /// Compiles and runs pipelines that Halide has saved as .hlpipe files.
 #[derive(Parser)]
@@ -51,6 +52,12 @@ Examples:
         #[arg(long)]
         json: bool,
     },
+    /// Search for a faster schedule by measuring, and save the pipeline with it
+    #[command(after_help = "\
+Examples:
+  hlpipe tune blur.hlpipe input=photo.png --budget 60s -o tuned.hlpipe
+  hlpipe compile tuned.hlpipe --emit schedule")]
+    Tune(TuneArgs),
     /// Show a pipeline's arguments, its stages and its loop nest
     #[command(after_help = "\
 Examples:
@@ -78,6 +85,40 @@ pub struct SourceArgs {
     /// In Halide's spelling, such as x86-64-linux-avx2
     #[arg(long, default_value = "host")]
     pub target: Target,
+    #[command(flatten)]
+    schedule: ScheduleArgs,
+}
+
+#[derive(Args)]
+pub struct ScheduleArgs {
+    /// Whose schedule to use [default: the file's if it has one, otherwise auto]
+    #[arg(long, value_name = "WHOSE")]
+    schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Schedule {
+    /// One that hlpipe chooses for this machine and these sizes
+    Auto,
+    /// The file's, even if that computes every Func at each use
+    File,
+}
+
+impl SourceArgs {
+    pub fn options(&self) -> Options {
+        let (target, scheduling) = (self.target.clone(), self.schedule.scheduling());
+        Options { target, scheduling, ..Options::default() }
+    }
+}
+
+impl ScheduleArgs {
+    pub fn scheduling(&self) -> Scheduling {
+        match self.schedule {
+            None => Scheduling::FileIfAny,
+            Some(Schedule::Auto) => Scheduling::Automatic,
+            Some(Schedule::File) => Scheduling::File,
+        }
+    }
 }
 
 /// What the pipeline's arguments are given.
@@ -138,6 +179,18 @@ pub struct JobArgs {
 }
 
 #[derive(Args)]
+pub struct TuneArgs {
+    #[command(flatten)]
+    pub job: JobArgs,
+    /// How long to search, such as 90s or 5m
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub budget: Duration,
+    /// The .hlpipe file to write. It holds the best schedule so far at every moment
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
 pub struct InfoArgs {
     #[command(flatten)]
     pub source: SourceArgs,
@@ -155,6 +208,8 @@ pub struct CompileArgs {
     /// In Halide's spelling. Of several, separated by commas, the first call chooses the best
     #[arg(long, default_value = "host", value_delimiter = ',')]
     pub target: Vec<Target>,
+    #[command(flatten)]
+    pub schedule: ScheduleArgs,
     /// What to write, separated by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', required = true)]
     pub emit: Vec<Artifact>,

@@ -32,6 +32,8 @@ pub enum Artifact {
     Llvm,
     /// The lowered program, in NAME.stmt
     Stmt,
+    /// The schedule as Halide's directives, in NAME.schedule
+    Schedule,
 }
 
 pub fn compile(args: &CompileArgs) -> Result<()> {
@@ -64,7 +66,11 @@ fn make(
     use hlpipe::aot::{self, Output};
     let read = |path: &Path| std::fs::read(path).with_context(|| path.display().to_string());
     let runtime = args.runtime.as_deref().map(read).transpose()?;
-    let options = aot::Options { targets: args.target.clone(), runtime };
+    let options = aot::Options {
+        targets: args.target.clone(),
+        scheduling: args.schedule.scheduling(),
+        runtime,
+    };
     let library = aot::compile(pipeline, name, &options)?;
     let make = |artifact| {
         let file = library.emit(match artifact {
@@ -76,6 +82,7 @@ fn make(
             Artifact::Asm => Output::Assembly,
             Artifact::Llvm => Output::Llvm,
             Artifact::Stmt => Output::Stmt,
+            Artifact::Schedule => Output::Schedule,
         })?;
         Ok((file.name, file.contents))
     };
@@ -90,10 +97,17 @@ fn make(
     artifacts: BTreeSet<Artifact>,
 ) -> Result<Files> {
     anyhow::ensure!(name_from(name.as_ref()) == name, "`{name}` is not plain; give a --name");
-    let options = hlpipe::Options { target: args.target[0].clone(), ..Default::default() };
+    let options = hlpipe::Options {
+        target: args.target[0].clone(),
+        scheduling: args.schedule.scheduling(),
+        ..Default::default()
+    };
     let make = |artifact| match artifact {
         Artifact::Stmt => {
             Ok((format!("{name}.stmt"), hlpipe::loop_nest(pipeline, &options)?.into()))
+        }
+        Artifact::Schedule => {
+            Ok((format!("{name}.schedule"), options.scheduled(pipeline)?.schedule_text().into()))
         }
         _ => Err(hlpipe::Error::Unsupported("machine code in a build without LLVM".into()).into()),
     };

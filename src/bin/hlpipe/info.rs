@@ -23,9 +23,10 @@ struct Info {
 
 pub fn info(args: &InfoArgs) -> Result<()> {
     let pipeline = Pipeline::load(&args.source.pipeline)?;
-    let options = Options { target: args.source.target.clone(), ..Options::default() };
+    let options = args.source.options();
+    let regions = regions(&pipeline, args, options.clone())?;
+    let pipeline = options.scheduled(&pipeline)?.into_owned();
     let loop_nest = outline(&pipeline);
-    let regions = regions(&pipeline, args, options)?;
     let info = Info { pipeline, regions, loop_nest };
     print(&if args.json { format!("{:#}\n", info.json()) } else { info.text() })
 }

@@ -9,6 +9,7 @@ mod job;
 mod outline;
 mod run;
 mod sizes;
+mod tune;
 
 use anyhow::Result;
 use args::{Command, CommandLine};
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         Command::Run { job, each } if each.is_empty() => run::once(&job),
         Command::Run { job, each } => run::for_each(&job, &each),
         Command::Bench { job, json } => bench::bench(&job, json),
+        Command::Tune(args) => tune::tune(&args),
         Command::Info(args) => info::info(&args),
         Command::Compile(args) => compile::compile(&args),
         Command::Completions { shell } => completions(shell),

@@ -46,8 +46,7 @@ pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
 /// Code is compiled when a call first needs it. It is specialized for the inputs and scalars of the
 /// job unless sizes are still to be found, so that one compile serves the queries and the run.
 pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result<Options> {
-    let (target, host) = (args.source.target.clone(), host(args, staged)?);
-    let mut options = Options { target, host, lazy: true, ..Options::default() };
+    let mut options = Options { host: host(args, staged)?, lazy: true, ..args.source.options() };
     if let Some(job) = job.filter(|job| !args.generic && job.is_sized()) {
         options.scalars.extend(job.scalars.iter().cloned());
         for input in &job.inputs {
@@ -59,12 +58,12 @@ pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result
 }
 
 /// Hands the pipeline to this build's back end.
-pub fn prepare(pipeline: &Pipeline, options: Options) -> Result<Compiled> {
+pub fn prepare(pipeline: &Pipeline, options: Options) -> hlpipe::Result<Compiled> {
     cfg_select! {
-        feature = "llvm" => Ok(hlpipe::jit::compile_with(pipeline, options)?),
+        feature = "llvm" => hlpipe::jit::compile_with(pipeline, options),
         _ => {
             let _ = (pipeline, options);
-            Err(hlpipe::Error::Unsupported("compiling in a build without LLVM".into()).into())
+            Err(hlpipe::Error::Unsupported("compiling in a build without LLVM".into()))
         }
     }
 }

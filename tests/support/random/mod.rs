@@ -11,7 +11,7 @@ mod values;
 use super::case::{Case, Compile, Failure, Guard, Layout};
 use super::{Builder, Choice, Dice};
 use hlpipe::ir::ArgumentKind;
-use hlpipe::{Dimension, Error, Target};
+use hlpipe::{Dimension, Error, Scheduling, Target};
 use std::fmt;
 
 /// One generated case.
@@ -34,15 +34,23 @@ pub enum Pass {
 
 impl Sample {
     pub fn new(seed: u64, dropped: &[Choice]) -> Sample {
+        Sample::with(Scheduling::File, seed, dropped)
+    }
+
+    /// Only under [`Scheduling::File`] does the pipeline get a random schedule.
+    pub fn with(scheduling: Scheduling, seed: u64, dropped: &[Choice]) -> Sample {
         let (builder, dice) = (Builder::default(), &mut Dice::without(seed, dropped));
         let algorithm = algorithm::define(&builder, &mut dice.fork());
-        let excuses = levels::schedule(&algorithm, &mut dice.fork());
+        let (mut excuses, for_schedule) = (Vec::new(), &mut dice.fork());
+        if scheduling == Scheduling::File {
+            excuses = levels::schedule(&algorithm, for_schedule);
+        }
         let outputs: Vec<_> =
             algorithm.nodes.iter().filter(|n| n.is_output).map(|n| &n.func).collect();
         let (script, pipeline) = (builder.script(), builder.finish(&outputs));
 
         let mut case = Case::new(pipeline, &algorithm::region(&mut dice.fork()));
-        case.scalars = algorithm.scalars;
+        (case.scalars, case.scheduling) = (algorithm.scalars, scheduling);
         case.regions.extend(algorithm.regions);
         vary_the_run(&mut case, dice);
         Sample { case, script, excuses, choices: dice.taken() }
@@ -59,13 +67,17 @@ impl Sample {
 }
 
 /// The parts to drop from a failing seed, so that it fails with as few as possible.
-pub fn shrink(seed: u64, mut fails: impl FnMut(&Sample) -> bool) -> Vec<Choice> {
+pub fn shrink(
+    scheduling: Scheduling,
+    seed: u64,
+    mut fails: impl FnMut(&Sample) -> bool,
+) -> Vec<Choice> {
     let mut dropped = Vec::new();
     loop {
         let before = dropped.len();
-        let mut sample = Sample::new(seed, &dropped);
+        let mut sample = Sample::with(scheduling, seed, &dropped);
         for choice in sample.choices.clone() {
-            let smaller = Sample::new(seed, &[&dropped[..], &[choice]].concat());
+            let smaller = Sample::with(scheduling, seed, &[&dropped[..], &[choice]].concat());
             let is_same = || smaller.to_string() == sample.to_string();
             if sample.choices.contains(&choice) && (is_same() || fails(&smaller)) {
                 dropped.push(choice);

@@ -5,7 +5,8 @@ use crate::signature::{Parameter, Role, position};
 use crate::{Error, Pipeline, Result, Scalar};
 use serde::Deserialize;
 use serde_json::Value;
-use std::io::{self, Read};
+use std::io::ErrorKind::{InvalidFilename, NotFound};
+use std::io::Read;
 use std::path::Path;
 
 /// The name of the first argument of a C function that takes a user context.
@@ -97,7 +98,7 @@ impl Pipeline {
         let (path, mut json) = (pipeline.with_added_extension("json"), String::new());
         let read = |file: std::fs::File| file.take(MOST_BYTES + 1).read_to_string(&mut json);
         match std::fs::File::open(&path).and_then(read) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(self),
+            Err(error) if matches!(error.kind(), NotFound | InvalidFilename) => Ok(self),
             Err(source) => Err(Error::Io { path, source }),
             Ok(size) if size as u64 > MOST_BYTES => {
                 Err(Error::Limit(format!("{} is over {MOST_BYTES} bytes", path.display())))

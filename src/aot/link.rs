@@ -4,7 +4,7 @@ use crate::{Error, Result, Target};
 use ar_archive_writer::{
     ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
 };
-use object::Object;
+use object::{Object, ObjectSymbol};
 use std::io::{self, Cursor};
 use std::process::Command;
 
@@ -44,13 +44,20 @@ pub fn shared(target: &Target, name: &str, objects: &Objects) -> Result<Vec<u8>>
     }
 }
 
-/// Refuses a runtime that no linker would join to the code.
-pub fn check_alike(runtime: &[u8], code: &[u8]) -> Result<()> {
-    let [runtime, code] = [runtime, code].map(|bytes| {
-        object::File::parse(bytes).ok().map(|file| (file.format(), file.architecture()))
-    });
-    if runtime != code {
-        return Err(Error::Invalid("the runtime is not an object file for the target".into()));
+/// Refuses a runtime that no linker would join to the code, or that would call the pipeline in
+/// place of a function of the C library.
+pub fn check_runtime(runtime: &[u8], code: &[u8], name: &str) -> Result<()> {
+    let kind = |file: &object::File| (file.format(), file.architecture());
+    let code = object::File::parse(code).ok().as_ref().map(kind);
+    let runtime = object::File::parse(runtime).ok().filter(|runtime| Some(kind(runtime)) == code);
+    let runtime = runtime
+        .ok_or_else(|| Error::Invalid("the runtime is not an object file for the target".into()))?;
+    let mut called = runtime.symbols().filter(|symbol| symbol.is_undefined());
+    if called.any(|symbol| symbol.name().is_ok_and(|called| called.trim_start_matches('_') == name))
+    {
+        return Err(Error::Argument(format!(
+            "the runtime calls the C library's {name:?}; give another --name"
+        )));
     }
     Ok(())
 }

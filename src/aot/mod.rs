@@ -187,7 +187,7 @@ impl Library<'_> {
                     self.targets[0].platform()
                 ))
             })?;
-            link::check_alike(runtime, objects[0].1)?;
+            link::check_runtime(runtime, objects[0].1, self.name)?;
             objects.push(("hlpipe_runtime.o".into(), runtime));
         }
         Ok(objects)

@@ -216,6 +216,7 @@ fn a_signature_is_never_guessed() {
         ("@cli/total --emit object --inputs start,input,__user_context", "must come first"),
         ("@cli/copy --emit header --name class", "reserved"),
         ("@cli/copy --emit object --name expf", "reserved"),
+        ("@cli/copy --emit static-library --name write", "the runtime calls"),
         ("@cli/calls_twice --emit object --name twice", "calls \"twice\""),
         ("@cli/copy --emit object --target x86-64-linux,arm-64-linux", "cannot share a library"),
         ("@cli/copy --emit static-library --runtime @cli/copy", "not an object file"),

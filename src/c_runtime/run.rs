@@ -69,7 +69,7 @@ weak! {
     fn hlpipe_run_1(pipeline: &Pipeline, argv: *const *mut c_void) -> c_int {
         // SAFETY: the caller passes an argument for each that the metadata lists, or nulls.
         unsafe {
-            let first = (pipeline.has_user_context != 0).then(|| argv.as_ref()).flatten();
+            let first = argv.as_ref().filter(|_| pipeline.has_user_context != 0);
             let context = first.and_then(|first| first.cast::<UserContext>().as_ref().copied());
             in_context(context.unwrap_or_default(), || match pipeline.run(argv) {
                 Ok(()) => 0,

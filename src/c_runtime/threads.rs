@@ -33,10 +33,23 @@ impl Executor for Hooked {
             in_context(context, || work(index as usize));
             0
         }
+        if !is_hooked() {
+            // Sharing out the tasks, as well as the iterations, would cost most of a microsecond.
+            let (pool, context) = (lock(&POOL).clone(), USER_CONTEXT.get().expose_provenance());
+            let context = move || ptr::with_exposed_provenance_mut(context);
+            return pool.run(wanted, &move |thread| in_context(context(), || work(thread)));
+        }
         let closure = ptr::from_ref(&work).cast_mut().cast();
         // SAFETY: the task suits the closure. The caller does whatever a failure leaves undone.
         unsafe { halide_do_par_for(USER_CONTEXT.get(), task, 0, wanted as c_int, closure) };
     }
+}
+
+/// Whether the program has a part in parallel loops.
+fn is_hooked() -> bool {
+    !(is_ours!(halide_do_par_for) && is_ours!(halide_do_task))
+        || PAR_FOR.get() as *const () != halide_default_do_par_for::ours as _
+        || DO_TASK.get() as *const () != halide_default_do_task::ours as _
 }
 
 /// Zero threads means the default. None starts before it is needed.

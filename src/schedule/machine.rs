@@ -7,16 +7,15 @@ use crate::Target;
 use std::sync::LazyLock;
 
 /// A machine that is not this one is taken to be like this.
-const TYPICAL: Host = Host { cores: 8, caches: [32 << 10, 512 << 10, 16 << 20] };
+const TYPICAL: Host = Host { cores: 8, caches: [32 << 10, 512 << 10] };
 
 static HOST: LazyLock<Host> = LazyLock::new(|| {
-    let [l1, l2, l3] = TYPICAL.caches;
+    let [l1, l2] = TYPICAL.caches;
     Host {
         cores: std::thread::available_parallelism().map_or(1, usize::from),
         caches: [
             cache_size::l1_cache_size().unwrap_or(l1),
             cache_size::l2_cache_size().unwrap_or(l2),
-            cache_size::l3_cache_size().unwrap_or(l3),
         ],
     }
 });
@@ -27,7 +26,8 @@ const BYTE_COSTS: [f64; 4] = [0.0, 0.025, 0.15, 0.35];
 #[derive(Clone, Copy)]
 struct Host {
     cores: usize,
-    caches: [usize; 3],
+    /// The bytes of the two levels that each core has to itself.
+    caches: [usize; 2],
 }
 
 pub struct Machine {
@@ -44,13 +44,13 @@ pub struct Machine {
 impl Machine {
     pub fn new(target: &Target) -> Machine {
         let Host { cores, caches } = if target.tune_for_host { *HOST } else { TYPICAL };
-        let [l1, l2, l3] = caches.map(|bytes| bytes as f64);
+        let [l1, l2] = caches.map(|bytes| bytes as f64);
         Machine {
             vector_bytes: target.vector_bytes() as f64,
             registers: if target.is_arm() || target.features.avx512 { 32.0 } else { 16.0 },
             cores: cores as f64,
-            // The last level is shared, often with many more cores than are visible.
-            caches: [l1, l2 * 0.75, (l3 * 0.25).min(l2 * 8.0)],
+            // The last level is shared, often with cores that cannot be seen, so its size says little.
+            caches: [l1, l2 * 0.75, l2 * 8.0],
             is_gpu: target.gpu.is_some(),
             has_strict_floats: target.features.strict_float,
         }

@@ -56,10 +56,10 @@ fn costly(value: Term) -> Term {
 }
 
 #[test]
-fn stencils_slide() {
+fn stencils_are_fused() {
     let b = Builder::default();
     let pipeline = b.finish(&[&stencil_chain(&b, 4)]);
-    assert_has(&pipeline, &["store_at(f3,", "vectorize(", "parallel("]);
+    assert_has(&pipeline, &["f0.compute_at(f3,", "vectorize(", "parallel("]);
     check(&pipeline, &[]);
 }
 

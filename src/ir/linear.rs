@@ -143,9 +143,7 @@ impl Exprs {
     }
 
     pub fn linear_range(&self, sum: &Linear) -> Range {
-        let term = |&(atom, coefficient): &(Expr, i64)| {
-            self.range(atom) * Range::point(coefficient.into())
-        };
+        let term = |&(atom, coefficient): &(Expr, i64)| self.range(atom).scaled(coefficient);
         sum.terms.iter().map(term).fold(Range::point(sum.constant.into()), |a, b| a + b)
     }
 

@@ -7,7 +7,7 @@
 use super::{Expr, Exprs, Linear, Op, Prim, Range};
 
 /// How many cases one query may look at.
-const BUDGET: usize = 96;
+const BUDGET: usize = 64;
 
 impl Exprs {
     /// A constant that the index never exceeds.
@@ -179,9 +179,11 @@ impl Query<'_> {
     /// Bounds the sum with some of its atoms replaced.
     fn replace(&mut self, sum: &Linear, replacements: &[(Expr, Expr)]) -> i128 {
         let mut rest = sum.clone();
-        let mut parts = Vec::with_capacity(replacements.len() + 1);
+        let mut parts = smallvec::SmallVec::<[_; 2]>::new();
         for &(atom, value) in replacements {
-            let coefficient = rest.extract(|other, _| other == atom).terms[0].1;
+            let position =
+                rest.terms.iter().position(|term| term.0 == atom).expect("the sum has the atom");
+            let coefficient = rest.terms.remove(position).1;
             parts.push((self.exprs.linear(value), coefficient));
         }
         parts.push((rest, 1));

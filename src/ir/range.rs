@@ -45,6 +45,21 @@ impl Range {
         self.min.saturating_abs().max(self.max.saturating_abs())
     }
 
+    /// The product with a constant, which is most of the work of bounding a sum.
+    pub fn scaled(self, factor: i64) -> Range {
+        let end = |end: i128| {
+            i64::try_from(end).map_or_else(
+                |_| end.saturating_mul(factor.into()),
+                |end| i128::from(end) * i128::from(factor),
+            )
+        };
+        if factor < 0 {
+            Range::new(end(self.max), end(self.min))
+        } else {
+            Range::new(end(self.min), end(self.max))
+        }
+    }
+
     /// The range of a function that is monotonic in each argument.
     fn corners(self, other: Range, f: impl Fn(i128, i128) -> i128) -> Range {
         let ends = |a| Range::point(f(a, other.min)).union(Range::point(f(a, other.max)));
@@ -97,9 +112,7 @@ impl Exprs {
             Op::Int(bits) => Range::point(node.ty.wrap((*bits).into())),
             Op::Var(var) => self.var_range(*var),
             Op::Sum { coefficients, constant } => (ranges().zip(coefficients.iter()))
-                .fold(Range::point((*constant).into()), |sum, (r, &c)| {
-                    sum + r * Range::point(c.into())
-                }),
+                .fold(Range::point((*constant).into()), |sum, (r, &c)| sum + r.scaled(c)),
             Op::Prim(prim) if self.ty(node.operands[0]).is_integer() => {
                 self.prim_range(*prim, node)
             }

@@ -272,14 +272,15 @@ impl<'a> Nest<'a> {
             _ => return Ok(()),
         };
         // A specialization may still fix the extent, and one that varies runs as a serial loop.
-        let is_specialized = self
-            .funcs
-            .iter()
-            .flat_map(|func| &func.stages)
-            .any(|stage| !stage.specializations.is_empty());
+        let is_specialized = || {
+            self.funcs
+                .iter()
+                .flat_map(|func| &func.stages)
+                .any(|stage| !stage.specializations.is_empty())
+        };
         if self.exprs.upper_bound(extent) < 1 << 30
             || !self.exprs.is_uniform(extent)
-            || is_specialized
+            || is_specialized()
         {
             return Ok(());
         }

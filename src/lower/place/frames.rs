@@ -4,10 +4,13 @@ use crate::ir::program::{Block, DataId, Function, Inst, Value};
 use crate::ir::{Kind, Memory, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FrameKind {
     Function,
+    /// A function that leaves its loop nests to others.
+    Dispatcher,
     Loop,
     Branch,
     /// Nothing is hoisted out of it.
@@ -19,7 +22,7 @@ struct Frame {
     /// Distinguishes it from earlier frames at the same depth.
     serial: usize,
     block: Block,
-    written: Vec<Memory>,
+    written: BTreeSet<Memory>,
     stack_bytes: usize,
 }
 
@@ -71,7 +74,7 @@ impl Frames {
             kind,
             serial: self.serial,
             block: Vec::new(),
-            written: Vec::new(),
+            written: BTreeSet::new(),
             stack_bytes: 0,
         });
     }
@@ -84,8 +87,8 @@ impl Frames {
         frame.block
     }
 
-    pub fn is_in_entry(&self) -> bool {
-        self.function_depth() == 0
+    pub fn is_in_dispatcher(&self) -> bool {
+        self.open[self.function_depth()].kind == FrameKind::Dispatcher
     }
 
     pub fn has_failed(&self) -> bool {
@@ -101,7 +104,7 @@ impl Frames {
     }
 
     fn function_depth(&self) -> usize {
-        self.innermost(|kind| kind == FrameKind::Function)
+        self.innermost(|kind| matches!(kind, FrameKind::Function | FrameKind::Dispatcher))
     }
 
     pub fn ty(&self, value: Value) -> Type {
@@ -150,9 +153,7 @@ impl Frames {
         self.serial += 1;
         let depth = self.depth();
         self.versions.insert(memory, Version { serial: self.serial, depth });
-        if !self.open[depth].written.contains(&memory) {
-            self.open[depth].written.push(memory);
-        }
+        self.open[depth].written.insert(memory);
     }
 
     pub fn constant(&mut self, ty: Type, bits: impl IntoIterator<Item = u64>) -> Value {
@@ -197,7 +198,7 @@ impl Frames {
         let mut least = self.innermost(|kind| match kind {
             FrameKind::ColdBranch => true,
             FrameKind::Branch => !matches!(anchor, Anchor::None),
-            FrameKind::Function => ty.is_vector(),
+            FrameKind::Function | FrameKind::Dispatcher => ty.is_vector(),
             FrameKind::Loop => false,
         });
         least = least.max(version.unwrap_or_default().depth);
@@ -209,7 +210,8 @@ impl Frames {
         if let Some(&value) = self.known.get(&key).filter(|&&value| self.is_visible(value)) {
             return value;
         }
-        let leaves = |frame: &Frame| matches!(frame.kind, FrameKind::Loop | FrameKind::Function);
+        let leaves =
+            |frame: &Frame| !matches!(frame.kind, FrameKind::Branch | FrameKind::ColdBranch);
         let depth = self.open[least + 1..]
             .iter()
             .position(leaves)
@@ -222,9 +224,9 @@ impl Frames {
 
     /// Closes a function's frame. Gives the function, and the outer values that it takes after `parameters`.
     pub fn close_function(&mut self, name: &str, parameters: Vec<Value>) -> (Function, Vec<Value>) {
-        let depth = self.depth();
+        let (depth, cold) = (self.depth(), self.is_in_dispatcher());
         let mut body = self.close();
-        let mut function = Function { name: name.to_owned(), ..Function::default() };
+        let mut function = Function { name: name.to_owned(), cold, ..Function::default() };
         let mut renumbered = FxHashMap::default();
         for parameter in parameters {
             let value = function.value(self.ty(parameter));

@@ -42,11 +42,11 @@ pub fn place(
         statement: ExprMap::default(),
         producing: pipeline[pipeline.outputs[0]].name.clone(),
     };
-    placer.frames.open(FrameKind::Function);
+    placer.frames.open(FrameKind::Dispatcher);
     let parameters: Vec<Value> = parameters.iter().map(|&var| placer.bind(var)).collect();
     placer.block(body);
     let (entry, _) = placer.frames.close_function("entry", parameters);
-    placer.program.functions.push(crate::ir::program::Function { cold: true, ..entry });
+    placer.program.functions.push(entry);
     Program { imports: placer.imports.into_iter().collect(), ..placer.program }
 }
 
@@ -71,10 +71,14 @@ struct Placer<'a> {
 
 impl Placer<'_> {
     fn block(&mut self, block: &[Stmt]) {
-        for stmt in block {
+        for (position, stmt) in block.iter().enumerate() {
             self.statement.clear();
-            if self.frames.is_in_entry() && is_worth_optimizing(self.exprs, stmt) {
-                self.outline(stmt);
+            if self.frames.is_in_dispatcher() && outline::is_worth_optimizing(self.exprs, stmt) {
+                // A vector cannot be passed to another function, so it takes its users along.
+                if stmt.binding().is_some() {
+                    return self.outline(&block[position..]);
+                }
+                self.outline(&block[position..=position]);
             } else {
                 deeper(|| self.stmt(stmt));
             }
@@ -353,25 +357,4 @@ fn written_by(exprs: &Exprs, stmt: &Stmt) -> Vec<Memory> {
         _ => {}
     }
     written
-}
-
-/// Whether a statement of the entry point, which is compiled hastily, needs a function of its own.
-fn is_worth_optimizing(exprs: &Exprs, stmt: &Stmt) -> bool {
-    let is_hot = |stmt: &Stmt| match stmt {
-        Stmt::For(each) => each.mode != Mode::Parallel,
-        _ => stmt.exprs().into_iter().any(|&e| exprs.contains(e, |node| node.ty.is_vector())),
-    };
-    match stmt {
-        Stmt::Produce { body, .. } => {
-            let (mut has_hot, mut has_parallel) = (false, false);
-            visit(body, &mut |inner| {
-                has_parallel |= matches!(inner, Stmt::For(For { mode: Mode::Parallel, .. }));
-                has_hot = has_hot || is_hot(inner);
-            });
-            has_hot && !has_parallel
-        }
-        Stmt::For(_) | Stmt::Assign { .. } => is_hot(stmt),
-        Stmt::If { condition, .. } => exprs.contains(*condition, |node| node.ty.is_vector()),
-        _ => false,
-    }
 }

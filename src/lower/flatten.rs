@@ -197,7 +197,7 @@ impl Flattener<'_> {
             size = self.storages[storage]
                 .fold
                 .filter(|&(dim, _)| dim == stored.dim)
-                .map_or(size, |(_, factor)| factor);
+                .map_or(size, |(_, factor)| exprs.min(size, factor));
             if let Some(alignment) = stored.alignment {
                 let alignment = exprs.max(alignment, one);
                 size = round_up(exprs, size, alignment);

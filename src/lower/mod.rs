@@ -104,6 +104,7 @@ impl Lowered {
         let body = widen::widen(exprs, &storages, target, reaches, body);
         let body = tune::promote::promote(exprs, &mut storages, body);
         let body = tune::lookahead::prefetch_rows(exprs, pipeline, &storages, body);
+        let body = tune::overlap::prefetch_next_rows(exprs, pipeline, &storages, body);
         let body = tune::stream::stream(exprs, target, &streamed, body);
         Ok(Lowered { exprs: arena, storages, parameters, body })
     }

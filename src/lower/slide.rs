@@ -6,6 +6,7 @@
 //! such Funcs never holds more than its steady state does. Nothing before the first window is computed.
 
 use super::failure::{Code, check, message};
+use super::interval::Bounds;
 use super::nest::{Nest, Open};
 use super::slope::Slopes;
 use super::stage::AxisExtent;
@@ -209,21 +210,20 @@ impl Nest<'_> {
             .iter()
             .find(|storage| storage.dim == slide.dim)
             .and_then(|storage| storage.fold);
+        let Open::Loop { extent, warm_up, .. } = self.open[slide.depth] else { return None };
+        let iterations =
+            Span { min: exprs.index(-warm_up.unwrap_or(0)), max: exprs.offset(extent, -1) };
         let most = exprs.upper_bound(live).max(1);
-        let automatic =
+        let mut fold =
             (most <= LARGEST_FOLD).then(|| exprs.index((most as u64).next_power_of_two() as i64));
         if let Some(factor) = explicit {
-            let mut fits = exprs.le(live, factor);
-            if let (Some(_), Open::Loop { extent, counter, .. }) =
-                (automatic, &self.open[slide.depth])
-            {
-                // Only the steady state is held to the factor, since it is not the one in use.
-                let (count, last) = (exprs.var(*counter), exprs.offset(*extent, -1));
-                let (is_early, zero) = (exprs.lt(count, last), exprs.index(0));
-                let is_first = exprs.le(count, zero);
-                let is_early = exprs.or(is_early, is_first);
-                fits = if exprs.proves(fits) { fits } else { exprs.or(fits, is_early) };
-            }
+            let longest = Bounds::new([(slide.counter, iterations.into())]).of(exprs, live);
+            let (enough, one) = (longest.max.filter(|_| longest.trusted), exprs.index(1));
+            fold = fold.or_else(|| Some(exprs.prim(Prim::Max, &[enough?, factor, one])));
+            // Only the steady state is held to the factor, since the fold in use is large enough anyway.
+            let (count, steady) = (exprs.var(slide.counter), exprs.max(iterations.max, one));
+            let (fits, is_early) = (exprs.le(live, factor), exprs.lt(count, steady));
+            let fits = if exprs.proves(fits) { fits } else { exprs.or(fits, is_early) };
             let func = &self.pipeline[func];
             let what = format!("Func {} is folded by ", func.name);
             let along = format!(" along {}, but needs ", exprs.name(func.vars[slide.dim]));
@@ -237,7 +237,6 @@ impl Nest<'_> {
         if realized.layout[0].dim == slide.dim && realized.stages.iter().any(is_vectorized) {
             return None;
         }
-        let one = exprs.index(1);
-        Some((slide.dim, automatic.or(explicit.map(|factor| exprs.max(factor, one)))?))
+        Some((slide.dim, fold?))
     }
 }

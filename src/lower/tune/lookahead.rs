@@ -17,21 +17,28 @@ pub fn prefetch_rows(
     storages: &Storages,
     block: Block,
 ) -> Block {
-    let is_whole_image = |memory: Memory| match storages[storages[memory].storage].source {
-        Source::Func(func) => pipeline[func].schedule.compute == Level::Root,
-        _ => true,
-    };
     let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
         if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt
             && exprs.range(each.end).max >= FEWEST_ROWS
             && !has_loops(&each.body)
         {
-            let prefetches = prefetches(exprs, each, is_whole_image);
+            let prefetches =
+                prefetches(exprs, each, |memory| is_whole_image(pipeline, storages, memory));
             each.body.splice(0..0, prefetches);
         }
         Ok(vec![stmt])
     });
     block
+}
+
+/// Whether memory lasts for the whole run, and so is unlikely to be in the cache.
+pub fn is_whole_image(pipeline: &Pipeline, storages: &Storages, memory: Memory) -> bool {
+    let array = &storages[memory];
+    let is_copy = !storages[array.storage].memories.contains(&memory);
+    match storages[array.storage].source {
+        Source::Func(func) => pipeline[func].schedule.compute == Level::Root && !is_copy,
+        _ => !is_copy,
+    }
 }
 
 fn prefetches(exprs: &mut Exprs, each: &For, is_whole_image: impl Fn(Memory) -> bool) -> Block {

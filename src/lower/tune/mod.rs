@@ -3,6 +3,7 @@
 
 pub mod lookahead;
 pub mod narrow;
+pub mod overlap;
 pub mod promote;
 pub mod reblock;
 pub mod revectorize;

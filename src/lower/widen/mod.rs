@@ -205,9 +205,17 @@ impl<'a> Widener<'a> {
         }
         if let (Mode::Vector { reduces }, Some(extent)) = (each.mode, self.exprs.as_int(each.end)) {
             let lane = LaneVar { var: each.counter, extent: extent as usize, reduces };
-            let widened = self.inside(&each.body, |scope| scope.lanes.insert(0, lane));
-            let assumed =
+            let (body, required) =
+                without_requirements(self.exprs, &each.body).filter(|_| self.width == 1).unzip();
+            let widened = self
+                .inside(body.as_ref().unwrap_or(&each.body), |scope| scope.lanes.insert(0, lane));
+            let holds = required.map(|condition| self.in_all_lanes(condition, lane)).transpose();
+            let mut assumed =
                 if self.width == 1 { std::mem::take(&mut self.sizes.assumed) } else { Vec::new() };
+            let widened = holds.and_then(|holds| {
+                assumed.extend(holds);
+                widened
+            });
             match widened {
                 Ok(steps) if assumed.is_empty() => return Ok(steps),
                 Ok(steps) => {
@@ -237,6 +245,15 @@ impl<'a> Widener<'a> {
         };
         let mode = if let Mode::Vector { .. } = each.mode { Mode::Serial } else { each.mode };
         Ok(vec![Step::Plain(Stmt::For(For { mode, body, ..*each }))])
+    }
+
+    /// Whether a condition holds for every value of a counter.
+    fn in_all_lanes(&mut self, condition: Expr, lane: LaneVar) -> Widened<Expr> {
+        // It is evaluated before the sizes that gathers rely on are checked, as cold code is.
+        let scope = Scope { lanes: vec![lane], is_cold: true, ..Scope::default() };
+        let mut inner = Widener::new(self.exprs, self.storages, self.target, self.sizes, scope);
+        let holds = inner.vector(condition)?;
+        Ok(inner.reduce(Prim::And, holds, 1))
     }
 
     fn branch(
@@ -343,4 +360,22 @@ impl<'a> Widener<'a> {
             self.exprs.make(Op::Reduce(prim), ty.with_lanes(lanes), &[vector])
         }
     }
+}
+
+/// An assignment less its `require`s, and the condition that they all hold. Only if that fails must
+/// the lanes run one by one, to find the first at fault.
+fn without_requirements(exprs: &mut Exprs, body: &[Stmt]) -> Option<(Block, Expr)> {
+    let [assignment @ Stmt::Assign { .. }] = body else { return None };
+    assignment.exprs().into_iter().find(|&&e| exprs.has_effects(e))?;
+    let (mut conditions, mut done) = (Vec::new(), ExprMap::default());
+    let mut unwrap = |exprs: &mut Exprs, e: Expr| match (&exprs[e].op, &*exprs[e].operands) {
+        (Op::Require, &[condition, value, ..]) => {
+            conditions.push(condition);
+            value
+        }
+        _ => e,
+    };
+    let body =
+        map_exprs(exprs, body.to_vec(), &mut |exprs, e| exprs.rewrite(e, &mut done, &mut unwrap));
+    Some((body, exprs.all(conditions)))
 }

@@ -1,7 +1,7 @@
 //! Widens values.
 
 use super::{Scalar, Widened, Widener};
-use crate::ir::{Expr, Op, Operands, Prim, deeper};
+use crate::ir::{Expr, Op, Operands, Prim, Type, deeper};
 
 impl Widener<'_> {
     /// The value in every lane.
@@ -67,10 +67,43 @@ impl Widener<'_> {
                     .iter()
                     .map(|&operand| self.vector(operand))
                     .collect::<Widened<Operands>>()?;
-                Ok(self.exprs.make(node.op, ty, &operands))
+                Ok(self
+                    .before_repeating(&node.op, ty, &operands)
+                    .unwrap_or_else(|| self.exprs.make(node.op, ty, &operands)))
             }
             _ => Err(Scalar),
         }
+    }
+
+    /// Where all operands repeat the lanes of narrower vectors alike, as in upsampling, the operation is
+    /// done on those and its result is repeated.
+    fn before_repeating(&mut self, op: &Op, ty: Type, operands: &[Expr]) -> Option<Expr> {
+        let exprs = &mut *self.exprs;
+        let source_of = |e: Expr| match (&exprs[e].op, &*exprs[e].operands) {
+            (Op::Shuffle(picks), &[source]) => {
+                Some((source, Some(picks.clone()).filter(|_| exprs.ty(source).is_vector())))
+            }
+            (Op::Int(_) | Op::Float(_), _) => Some((e, None)),
+            _ => None,
+        };
+        let sources: Vec<_> =
+            operands.iter().map(|&operand| source_of(operand)).collect::<Option<_>>()?;
+        let mut shuffled = sources
+            .iter()
+            .filter_map(|(source, picks)| Some((exprs.ty(*source).lanes(), picks.clone()?)));
+        let (lanes, picks) = shuffled.next().filter(|(lanes, _)| *lanes < ty.lanes())?;
+        // Conversions stay next to the products that they feed, where dot product instructions find them.
+        if !shuffled.all(|other| other == (lanes, picks.clone()))
+            || (ty.is_integer() && self.scope.lanes.iter().any(|lane| lane.reduces))
+        {
+            return None;
+        }
+        let narrow = |(source, picks): (Expr, Option<_>)| {
+            if picks.is_some() { source } else { exprs.shuffle(&[source], vec![0; lanes]) }
+        };
+        let operands: Operands = sources.into_iter().map(narrow).collect();
+        let result = exprs.make(op.clone(), ty.with_lanes(lanes), &operands);
+        Some(exprs.shuffle(&[result], picks.iter().map(|&pick| pick as usize)))
     }
 
     /// One lane of a vector. A scalar stands for all lanes.

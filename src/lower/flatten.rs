@@ -177,7 +177,11 @@ impl Flattener<'_> {
         let mut sizes = Vec::new();
         for stored in &self.funcs[func.index()].layout {
             let mut size = shape[stored.dim].extent;
-            if let Some(bound) = stored.bound {
+            if let Some((_, factor)) =
+                self.storages[storage].fold.filter(|&(dim, _)| dim == stored.dim)
+            {
+                size = exprs.min(size, factor);
+            } else if let Some(bound) = stored.bound {
                 let what = format!(
                     "the storage of Func {name} along {} is bounded to ",
                     exprs.name(vars[stored.dim])
@@ -185,19 +189,9 @@ impl Flattener<'_> {
                 let message = message![exprs, what, bound, ", but ", size, " is needed"];
                 let fits = exprs.le(size, bound);
                 let fits = exprs.or(fits, unused);
-                let is_folded =
-                    self.storages[storage].fold.is_some_and(|(dim, _)| dim == stored.dim);
-                block.extend(
-                    check(exprs, fits, Code::StorageBoundTooSmall, &message)
-                        .into_iter()
-                        .filter(|_| !is_folded),
-                );
+                block.extend(check(exprs, fits, Code::StorageBoundTooSmall, &message));
                 size = bound;
             }
-            size = self.storages[storage]
-                .fold
-                .filter(|&(dim, _)| dim == stored.dim)
-                .map_or(size, |(_, factor)| exprs.min(size, factor));
             if let Some(alignment) = stored.alignment {
                 let alignment = exprs.max(alignment, one);
                 size = round_up(exprs, size, alignment);

@@ -7,6 +7,8 @@ mod evaluator;
 mod expansions;
 #[cfg(feature = "llvm")]
 mod instructions;
+#[cfg(feature = "llvm")]
+mod loops;
 mod math;
 mod normal_form;
 #[cfg(feature = "llvm")]

@@ -131,7 +131,7 @@ fn a_strict_sum_keeps_its_order() {
     let (relaxed, strict) = (sum(Op::Prim(Prim::Add)), sum(Op::Strict(Prim::Add)));
     assert!(is_regrouped(directives(&relaxed)) && !is_regrouped(directives(&strict)));
     assert!(!is_regrouped(automatic(&relaxed, "host-strict_float").schedule_text()));
-    check(&strict, &[("input", &[0..1001])]);
+    check(&strict, &[("input", std::slice::from_ref(&(0..1001)))]);
 }
 
 #[test]

@@ -140,7 +140,7 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
     let is_dense = stores
         .iter()
         .all(|store| slopes.of(exprs, exprs[store.target].operands[0]).as_point() == Some(1));
-    (is_dense && each.independent && chunk < lanes && lanes % chunk == 0).then(|| {
+    (is_dense && each.independent && chunk < lanes && lanes.is_multiple_of(chunk)).then(|| {
         let groups = exprs.index((lanes / chunk) as i64);
         in_groups(exprs, each.counter, each.start, groups, chunk, each.mode, each.body.clone())
     })

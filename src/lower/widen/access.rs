@@ -156,7 +156,9 @@ impl Widener<'_> {
         let has_slack = self.storages[memory].backing == Backing::Scratch
             && (rounded - length) * ty.bytes() <= SCRATCH_SLACK;
         let has_gaps = run.users.iter().any(Vec::is_empty);
-        let pieces = if length % unit == 0 || (!has_gaps && length * ty.bytes() % 16 == 0) {
+        let pieces = if length.is_multiple_of(unit)
+            || (!has_gaps && (length * ty.bytes()).is_multiple_of(16))
+        {
             vec![(0, length)]
         } else if has_slack {
             vec![(0, rounded)]

@@ -9,7 +9,9 @@ const SEGMENT: usize = 8;
 impl Widener<'_> {
     /// A sum that holds two or more such products.
     pub(super) fn sum_in_pairs(&mut self, sum: Expr) -> Option<Widened<Expr>> {
-        if self.exprs.ty(sum) != Type::I32 || !self.target.is_x86_cpu() || self.width % SEGMENT != 0
+        if self.exprs.ty(sum) != Type::I32
+            || !self.target.is_x86_cpu()
+            || !self.width.is_multiple_of(SEGMENT)
         {
             return None;
         }

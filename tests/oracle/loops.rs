@@ -1,0 +1,222 @@
+//! The shapes of loop nest that speed depends on, and faults that lowering once had. Each pipeline
+//! also agrees with the evaluator.
+
+use crate::support::case::Case;
+use crate::support::{Builder, Func};
+use hlpipe::ir::{Alignment, Op, Prim, Tail};
+use hlpipe::{Options, Scheduling, Type, jit, loop_nest};
+
+/// Checks the result on a region of this size, and gives the loop nest for AVX2.
+fn lowered(b: &Builder, output: &Func, extents: &[i32]) -> String {
+    let pipeline = b.finish(&[output]);
+    let options = Options {
+        target: "x86-64-linux-avx2".parse().unwrap(),
+        scheduling: Scheduling::File,
+        ..Options::default()
+    };
+    let nest = loop_nest(&pipeline, &options).unwrap();
+    let region: Vec<_> = extents.iter().map(|&extent| -2..extent - 2).collect();
+    Case::new(pipeline, &region).check(&jit::compile_with).unwrap();
+    nest
+}
+
+/// The body of the first loop whose heading starts like this.
+fn body<'a>(nest: &'a str, heading: &str) -> Vec<&'a str> {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let mut lines = nest.lines().skip_while(|line| !line.trim_start().starts_with(heading));
+    let depth = indent(lines.next().unwrap_or_else(|| panic!("no {heading} in\n{nest}")));
+    lines.take_while(|line| indent(line) > depth).collect()
+}
+
+fn count(lines: &[&str], text: &str) -> usize {
+    lines.iter().map(|line| line.matches(text).count()).sum()
+}
+
+#[test]
+fn a_boundary_costs_nothing_in_the_interior() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let input = b.input("input", Type::F32, 1);
+    let f = b.func(
+        "f",
+        &[x],
+        &[input
+            .at(&[(x - 1).clamp(0, 99)])
+            .with(Op::Prim(Prim::Max), input.at(&[(x + 1).clamp(0, 99)]))],
+    );
+    f.split("x", "xo", "xi", 32, Tail::GuardWithIf).vectorize("xi");
+    let nest = lowered(&b, &f, &[107]);
+    assert_eq!(count(&body(&nest, "for xo"), "select(["), 0, "{nest}");
+    assert_eq!(count(&body(&nest, "for xo"), " where "), 0, "{nest}");
+    assert!(count(&body(&nest, "edge xo"), " where ") > 0, "{nest}");
+}
+
+#[test]
+fn a_chain_of_windows_warms_up_and_keeps_four_rows_each() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let input = b.input("input", Type::U16, 2);
+    let blur = |name, f: &Func| {
+        b.func(
+            name,
+            &[x, y],
+            &[b.read(f.source(), 0, &[x, y - 1]) + b.read(f.source(), 0, &[x, y + 1])],
+        )
+    };
+    let first = b.func("first", &[x, y], &[input.at(&[x, y])]);
+    let second = blur("second", &first);
+    let out = blur("out", &second);
+    out.bound("x", -2, 8);
+    for f in [&first, &second] {
+        f.compute_at(&out, "y").store_root().fold_storage("y", 3);
+    }
+    let nest = lowered(&b, &out, &[8, 9]);
+    assert!(nest.contains("for y in -4.."), "{nest}");
+    assert!(
+        nest.contains("allocate first: u16[32]") && nest.contains("allocate second: u16[32]"),
+        "{nest}"
+    );
+}
+
+#[test]
+fn a_scalar_loop_is_vectorized_in_narrow_lanes() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let input = b.input("input", Type::U8, 1);
+    let [left, right] = [x, x + 1].map(|at| input.at(&[at]).cast(Type::I32));
+    let f = b.func("f", &[x], &[((left * 3 + right + 2) / 4).cast(Type::U8)]);
+    let nest = lowered(&b, &f, &[75]);
+    assert_eq!(count(&body(&nest, "for x"), "u16x32("), 2, "{nest}");
+    assert_eq!(count(&body(&nest, "for x"), "i32x"), 0, "{nest}");
+}
+
+#[test]
+fn unrolled_channels_are_stored_interleaved() {
+    let b = Builder::default();
+    let [c, x] = b.vars(["c", "x"]);
+    let input = b.input("input", Type::U8, 2);
+    let pixels = b.func("pixels", &[c, x], &[input.at(&[x, c])]);
+    let out = b.func("out", &[x], &[pixels.at(&[b.i32(0), x]) + pixels.at(&[b.i32(2), x])]);
+    pixels
+        .compute_root()
+        .bound("c", 0, 3)
+        .split("x", "xo", "xi", 32, Tail::RoundUp)
+        .vectorize("xi")
+        .unroll("c");
+    let nest = lowered(&b, &out, &[70]);
+    assert_eq!(count(&body(&nest, "for xo"), "; 96] = "), 1, "{nest}");
+}
+
+#[test]
+fn a_block_of_accumulators_shrinks_to_the_registers() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let (left, right, r) =
+        (b.input("left", Type::I32, 2), b.input("right", Type::I32, 2), b.rvar("r", 0, 21));
+    let product = b.func("product", &[x, y], &[b.i32(0)]);
+    let update = product.update(
+        &[x, y],
+        &[product.at(&[x, y]) + (left.at(&[r, y]) & 255) * (right.at(&[x, r]) & 255)],
+    );
+    let out = b.func("out", &[x, y], &[product.at(&[x, y])]);
+    out.split("x", "xo", "xi", 64, Tail::ShiftInwards).split(
+        "y",
+        "yo",
+        "yi",
+        6,
+        Tail::ShiftInwards,
+    );
+    out.reorder(&["xi", "yi", "xo", "yo"]);
+    product.compute_at(&out, "xo");
+    update.reorder(&["x", "y", "r"]).vectorize("x").unroll("y");
+    let nest = lowered(&b, &out, &[70, 7]);
+    assert!(nest.contains("for part in 0..4"), "{nest}");
+    assert_eq!(count(&body(&nest, "for r"), "product.register[0; 16] = "), 6, "{nest}");
+}
+
+#[test]
+fn a_recurrence_is_carried_in_registers() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let (input, r) = (b.input("input", Type::U32, 1), b.rvar("r", 0, 37));
+    let scan = b.func("scan", &[x], &[input.at(&[x])]);
+    scan.update(&[r], &[scan.at(&[r - 1]) * 3 + scan.at(&[r - 2]) + scan.at(&[r])]);
+    let nest = lowered(&b, &scan, &[39]);
+    assert_eq!(count(&body(&nest, "for r"), "scan.register[0] = "), 2, "{nest}");
+}
+
+#[test]
+fn neighbouring_gathers_share_their_loads() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let (input, table) = (b.input("input", Type::U8, 1), b.input("table", Type::U8, 1));
+    let at = input.at(&[x]).cast(Type::I32);
+    let f = b.func("f", &[x], &[table.at(&[at]) - table.at(&[at + 1])]);
+    f.split("x", "xo", "xi", 16, Tail::ShiftInwards).vectorize("xi");
+    let nest = lowered(&b, &f, &[40]);
+    assert_eq!(count(&body(&nest, "for xo"), "table["), 1, "{nest}");
+}
+
+#[test]
+fn six_lanes_gather() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let input = b.input("input", Type::U16, 1);
+    let at = (input.at(&[x]).cast(Type::U8).cast(Type::I32) & 6) - 1;
+    let f = b.func("f", &[x], &[input.at(&[x]) * 3 + input.at(&[at]) % 1000]);
+    f.split("x", "xo", "xi", 6, Tail::GuardWithIf).vectorize("xi");
+    lowered(&b, &f, &[13]);
+}
+
+#[test]
+fn a_masked_lane_does_not_overwrite_the_one_it_was_shifted_onto() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let f = b.func("f", &[x], &[b.input("input", Type::U16, 1).at(&[x])]);
+    f.bound("x", -2, 8).split("x", "xo", "xi", 2, Tail::ShiftInwards);
+    f.split("xo", "xoo", "xoi", 5, Tail::GuardWithIf).vectorize("xoi");
+    lowered(&b, &f, &[8]);
+}
+
+#[test]
+fn each_lane_of_each_unrolled_copy_has_its_own_storage() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let (input, r) = (b.input("input", Type::U16, 2), b.rvar("r", 0, 11));
+    let sum = b.func("sum", &[x, y], &[input.at(&[x, y])]);
+    sum.update(&[x, y], &[sum.at(&[x, y]) + input.at(&[x + r, y])]);
+    let f = b.func("f", &[x, y], &[sum.at(&[x, y])]);
+    f.bound("y", -2, 3)
+        .split("x", "xo", "xi", 4, Tail::ShiftInwards)
+        .reorder(&["y", "xi", "xo"])
+        .vectorize("xi")
+        .unroll("y");
+    lowered(&b, &f, &[9, 3]);
+}
+
+#[test]
+fn shared_loops_split_by_a_parameter_stay_bounded() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let input = b.input("input", Type::U16, 1);
+    let factor = (input.dim(0).extent & 1) + 2;
+    let [f, g] = ["f", "g"].map(|name| b.func(name, &[x], &[x.cast(Type::U16)]));
+    let out = b.func("out", &[x], &[f.at(&[x]) + g.at(&[x]) + g.at(&[x / 2]) + input.at(&[x])]);
+    for producer in [&f, &g] {
+        producer.compute_at(&out, "x").split("x", "xo", "xi", factor, Tail::GuardWithIf);
+    }
+    g.compute_with(&f, "xi", Alignment::None);
+    lowered(&b, &out, &[11]);
+}
+
+#[test]
+fn async_siblings_run_side_by_side() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let [f, g] = [("f", 3), ("g", 5)].map(|(name, factor)| b.func(name, &[x], &[x * factor]));
+    let out = b.func("out", &[x], &[f.at(&[x]) + g.at(&[x + 1])]);
+    f.compute_root().asynchronous();
+    g.compute_root().asynchronous();
+    let nest = lowered(&b, &out, &[20]);
+    assert_eq!(count(&body(&nest, "parallel task"), "produce "), 2, "{nest}");
+}

@@ -203,16 +203,34 @@ impl<'c> Builder<'_, 'c> {
 
     /// Each lane as an i64. Leaving the vector unit is the slow step, so they do it in pairs.
     fn scalar_offsets(&self, offsets: Val<'c>) -> Vec<Val<'c>> {
-        // LLVM 22 miscompiles the halves of an odd number of pairs.
-        let count = offsets.ty.lanes().div_ceil(2).next_power_of_two();
+        let count = offsets.ty.lanes().div_ceil(2);
         let pairs = self.slice(&[offsets], 0..2 * count);
         let pairs = self.reinterpret(pairs, Type::I64.with_lanes(count));
         let split = |index| {
-            // The freeze keeps LLVM from extracting the halves separately after all.
-            let pair = self.freeze(self.slice(&[pairs], index..index + 1));
+            // Otherwise LLVM extracts the halves separately after all. And where it knows the low half
+            // to be positive, version 22 can forget to clear the high one.
+            let pair = self.opaque(self.slice(&[pairs], index..index + 1));
             [self.cast(self.cast(pair, Type::I32), Type::I64), self.apply_int(Prim::Shr, pair, 32)]
         };
         (0..count).flat_map(split).take(offsets.ty.lanes()).collect()
+    }
+
+    /// The same scalar, of which LLVM knows nothing.
+    fn opaque(&self, value: Val<'c>) -> Val<'c> {
+        let ty = self.llvm_type(value.ty).into_int_type();
+        let signature = ty.fn_type(&[ty.into()], false);
+        let nothing = self.context.create_inline_asm(
+            signature,
+            String::new(),
+            "=r,0".into(),
+            false,
+            false,
+            None,
+            false,
+        );
+        let call =
+            self.llvm.build_indirect_call(signature, nothing, &[value.raw.into()], "").built();
+        result_of(call, value.ty)
     }
 
     pub fn atomic(&self, prim: Prim, pointer: Val<'c>, value: Val<'c>) {

@@ -56,16 +56,9 @@ fn a_chain_of_windows_warms_up_and_keeps_four_rows_each() {
     let b = Builder::default();
     let [x, y] = b.vars(["x", "y"]);
     let input = b.input("input", Type::U16, 2);
-    let blur = |name, f: &Func| {
-        b.func(
-            name,
-            &[x, y],
-            &[b.read(f.source(), 0, &[x, y - 1]) + b.read(f.source(), 0, &[x, y + 1])],
-        )
-    };
     let first = b.func("first", &[x, y], &[input.at(&[x, y])]);
-    let second = blur("second", &first);
-    let out = blur("out", &second);
+    let second = b.func("second", &[x, y], &[first.at(&[x, y - 1]) + first.at(&[x, y + 1])]);
+    let out = b.func("out", &[x, y], &[second.at(&[x, y - 1]) + second.at(&[x, y + 1])]);
     out.bound("x", -2, 8);
     for f in [&first, &second] {
         f.compute_at(&out, "y").store_root().fold_storage("y", 3);

@@ -97,7 +97,7 @@ fn unrolled_channels_are_stored_interleaved() {
         .vectorize("xi")
         .unroll("c");
     let nest = lowered(&b, &out, &[70]);
-    assert_eq!(count(&body(&nest, "for xo"), "; 96] = "), 1, "{nest}");
+    assert_eq!(count(&body(&nest, "for xo"), "] = "), 1, "{nest}");
 }
 
 #[test]

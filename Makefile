@@ -7,7 +7,7 @@ TOOLS := target/python-tools
 ARM_RUST := target/aarch64-rust
 ARM_RUNTIME := target/aarch64-runtime
 
-.PHONY: build demo test test-all test-halide lint bench data llvm python
+.PHONY: build demo test test-without-llvm test-all test-halide lint bench data llvm python
 
 build: llvm
 	cargo build --release --locked
@@ -19,8 +19,12 @@ demo: build
 test: llvm
 	cargo test --locked
 
+# The same library and command, on bytecode alone.
+test-without-llvm:
+	cargo test --locked --no-default-features
+
 # Also the tests that need a heavy install.
-test-all: test $(ARM_RUNTIME)/hlpipe_runtime.o
+test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
 	@$(INSTALL) cmake qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	cp Cargo.lock examples/rust
 	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step

@@ -24,6 +24,9 @@ struct Options {
     /// Leave the pipelines unscheduled, so that they get automatic schedules
     #[arg(long)]
     auto: bool,
+    /// Check the bytecode and its machine, as a build without LLVM always does
+    #[arg(long)]
+    bytecode: bool,
     /// Print one line for each failure, without shrinking it
     #[arg(long)]
     brief: bool,
@@ -58,7 +61,7 @@ fn main() -> ExitCode {
     let mut counts = BTreeMap::<Verdict, u64>::new();
     for seed in options.first..options.first.saturating_add(options.count) {
         let (verdict, message) =
-            check_apart(&Sample::with(options.scheduling(), seed, &[]), options.timeout);
+            check_apart(&Sample::with(options.scheduling(), seed, &[]), &options);
         *counts.entry(verdict).or_default() += 1;
         if verdict > Verdict::Excused {
             println!("seed {seed}: {verdict:?}: {}", message.replace('\n', " "));
@@ -72,11 +75,10 @@ fn main() -> ExitCode {
 }
 
 fn explain(seed: u64, verdict: Verdict, options: &Options) {
-    let dropped = shrink(options.scheduling(), seed, |sample| {
-        check_apart(sample, options.timeout).0 == verdict
-    });
+    let dropped =
+        shrink(options.scheduling(), seed, |sample| check_apart(sample, options).0 == verdict);
     let sample = Sample::with(options.scheduling(), seed, &dropped);
-    println!("{sample}\n{}\n", check_apart(&sample, options.timeout).1);
+    println!("{sample}\n{}\n", check_apart(&sample, options).1);
     if options.loops {
         let compile = hlpipe::Options {
             target: sample.case.target,
@@ -89,8 +91,14 @@ fn explain(seed: u64, verdict: Verdict, options: &Options) {
     }
 }
 
-fn check_apart(sample: &Sample, timeout: u32) -> (Verdict, String) {
-    let check = || match sample.check(&hlpipe::jit::compile_with) {
+fn check_apart(sample: &Sample, options: &Options) -> (Verdict, String) {
+    let Options { bytecode, timeout, .. } = *options;
+    let compile: fn(&hlpipe::Pipeline, _) -> _ = match bytecode {
+        #[cfg(feature = "llvm")]
+        false => hlpipe::jit::compile_with,
+        _ => hlpipe::bytecode::compile_with,
+    };
+    let check = || match sample.check(&compile) {
         Ok(pass) => format!("{pass:?}"),
         Err(failure) => failure.to_string(),
     };

@@ -15,6 +15,9 @@ pub enum Error {
     /// The bytes are not a well-formed pipeline.
     #[error("not a valid pipeline file: {0}")]
     Format(String),
+    /// The bytes are not well-formed bytecode.
+    #[error("not a valid bytecode file: {0}")]
+    Bytecode(String),
     /// A definition or its schedule has no meaning. The message names the Func.
     #[error("{0}")]
     Invalid(String),

@@ -38,6 +38,7 @@
 //! | Replace the file's schedule, or tune it | [`Scheduling`], [`schedule`] |
 //! | Supply threads, memory, extern functions or a tracer | [`Host`] |
 //! | Make a library for C, or compile in a build script | [`aot`] |
+//! | Run without LLVM, or store portable code | [`bytecode`] |
 //! | Cancel a run | [`Call::run_until`] |
 //! | See what was made | [`loop_nest`] |
 //!
@@ -47,6 +48,7 @@
 #[cfg(feature = "llvm")]
 pub mod aot;
 pub mod buffer;
+pub mod bytecode;
 #[cfg(feature = "llvm")]
 pub mod codegen;
 mod compiled;

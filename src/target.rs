@@ -119,6 +119,12 @@ impl Target {
         Target { triple, features, gpu: None, tune_for_host: false, other_words }
     }
 
+    /// The virtual machine of [`bytecode`](crate::bytecode), which is the same on every host. It has
+    /// no architecture, system or CPU features, and likes wide vectors.
+    pub fn portable() -> Target {
+        Target::baseline(Triple::unknown())
+    }
+
     /// Whether the target has this architecture, system or feature, in Halide's spelling.
     pub fn has(&self, word: &str) -> bool {
         word == self.architecture() || word == self.system() || self.words().any(|own| own == word)
@@ -127,6 +133,11 @@ impl Target {
     /// Whether a fused multiply-add is one instruction.
     pub fn has_fma(&self) -> bool {
         self.features.fma || self.is_arm()
+    }
+
+    /// Whether this is the virtual machine.
+    pub fn is_portable(&self) -> bool {
+        self.triple.architecture == Architecture::Unknown
     }
 
     /// Whether this is x86-64.
@@ -142,6 +153,7 @@ impl Target {
     /// The width of the widest vector registers.
     pub fn vector_bytes(&self) -> usize {
         match self.features {
+            _ if self.is_portable() => 512,
             Features { avx512: true, .. } => 64,
             Features { avx2: true, .. } => 32,
             _ => 16,

@@ -117,7 +117,7 @@ impl Shape {
     }
 
     /// The offsets of all the elements from the one at the mins. Each term is under 2^62.
-    pub(super) fn reach(&self) -> Range<i128> {
+    pub(crate) fn reach(&self) -> Range<i128> {
         if self.is_empty() {
             return 0..0;
         }

@@ -15,10 +15,11 @@ pub use precompiled::Precompiled;
 
 use crate::buffer::Shape;
 use crate::ir::Program;
+use crate::ir::program::Import;
 use crate::runtime::Runtime;
 use crate::runtime::abi::Context;
 use crate::signature::{Parameter, Role};
-use crate::{Pipeline, Result, Target};
+use crate::{Host, Pipeline, Result, Target};
 use frame::Frame;
 use indexmap::IndexMap;
 use std::ffi::c_void;
@@ -60,6 +61,19 @@ impl Compiled {
             variants.compile(variants.options.facts(pipeline)?)?;
         }
         Ok(Compiled { parameters: pipeline.parameters(), variants, runtime })
+    }
+
+    /// Wraps code that was made earlier, which takes these parameters and calls these imports.
+    pub(crate) fn from_code(
+        parameters: Vec<Parameter>,
+        imports: &[Import],
+        code: Box<dyn Code>,
+        host: Host,
+    ) -> Result<Self> {
+        let (runtime, hooks) = (Runtime::new(host.resources()), host.link(imports, 0)?);
+        let options = Options { host, ..Options::default() };
+        let variants = VariantTable::of_one(Variant { code, hooks }, options);
+        Ok(Compiled { parameters, variants, runtime })
     }
 
     /// Runs the pipeline once. After a failure, outputs may be partly written.

@@ -22,11 +22,11 @@ pub struct Variant {
 
 pub struct VariantTable {
     pub options: Options,
-    backend: Box<dyn Backend>,
     declared: Facts,
     inputs_of_any_layout: Vec<ArgumentId>,
-    /// Locked while compiling, so that no variant is compiled twice.
-    pipeline: Mutex<Pipeline>,
+    /// The pipeline is locked while compiling, so that no variant is compiled twice. Without one,
+    /// there is a single variant, which assumes nothing that it does not check.
+    compiler: Option<(Box<dyn Backend>, Mutex<Pipeline>)>,
     compiled: Mutex<FxHashMap<Facts, Arc<Variant>>>,
 }
 
@@ -35,12 +35,17 @@ impl VariantTable {
         let declared = options.declared(&pipeline.parameters())?;
         Ok(VariantTable {
             options,
-            backend,
             inputs_of_any_layout: inputs_of_any_layout(pipeline, &declared),
             declared,
-            pipeline: Mutex::new(pipeline.clone()),
+            compiler: Some((backend, Mutex::new(pipeline.clone()))),
             compiled: Mutex::default(),
         })
+    }
+
+    pub fn of_one(variant: Variant, options: Options) -> VariantTable {
+        let compiled = Mutex::new([(Facts::default(), Arc::new(variant))].into_iter().collect());
+        let (declared, inputs_of_any_layout) = Default::default();
+        VariantTable { options, declared, inputs_of_any_layout, compiler: None, compiled }
     }
 
     /// The code for these arguments, which is compiled now if that is allowed.
@@ -84,13 +89,14 @@ impl VariantTable {
         if let Some(variant) = find() {
             return Ok(variant);
         }
-        let pipeline = lock(&self.pipeline);
+        let (backend, pipeline) = self.compiler.as_ref().expect("a lone variant suits every call");
+        let pipeline = lock(pipeline);
         if let Some(variant) = find() {
             return Ok(variant);
         }
         let program = self.options.lower(&pipeline, &facts)?;
         let hooks = self.options.host.link(&program.imports, self.count() as u64)?;
-        let code = self.backend.load(&program, &self.options.target)?;
+        let code = backend.load(&program, &self.options.target)?;
         let variant = Arc::new(Variant { code, hooks });
         lock(&self.compiled).insert(facts, variant.clone());
         Ok(variant)

@@ -91,6 +91,7 @@ impl Lowered {
         let parameters = arguments.parameters.clone();
         let body = assume::specialize(exprs, body);
         let body = unroll::fix_extents(exprs, body);
+        let body = tune::revectorize::join_unrolled(exprs, target, body);
         let body = tune::reblock::reblock(exprs, target, body);
         let body = partition::partition(exprs, &storages, target, body);
         let body = unroll::unroll(exprs, body);

@@ -1,12 +1,14 @@
 //! Whole pipelines against known answers. bench/README.md gives a case's form and the tolerances.
 
+#[cfg(feature = "llvm")]
 use crate::aot::{ARM, HOST, Platform, has_neon_inner_loop};
 use crate::npy::Npy;
 use crate::{Folder, data, words};
 use serde_json::Value;
 use std::path::PathBuf;
 
-/// A module for each case, with a test for exact code, generic code, an automatic schedule, and any others.
+/// A module for each case, with a test for exact code, generic code, an automatic schedule, bytecode,
+/// and any others.
 macro_rules! cases {
     ($folder:literal, $suffix:literal, $others:tt: $($name:ident)*) => {$(
         mod $name {
@@ -31,11 +33,20 @@ macro_rules! cases {
                 case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "--generic --schedule=auto");
             }
 
+            /// Without LLVM, the others are this.
+            #[test]
+            #[cfg(feature = "llvm")]
+            fn bytecode() {
+                case().check(&Folder::new(), env!("CARGO_BIN_EXE_hlpipe"), "--backend bytecode");
+            }
+
+            #[cfg(feature = "llvm")]
             items! $others;
         }
     )*};
 }
 
+#[cfg(feature = "llvm")]
 macro_rules! items {
     ($($item:item)*) => { $($item)* };
 }
@@ -104,6 +115,7 @@ impl Case {
     }
 
     /// Gives the folder, which has the assembly too.
+    #[cfg(feature = "llvm")]
     fn check_from_c(&self, platform: &Platform) -> Folder {
         let inputs = self.entries("scalars").chain(self.entries("inputs"));
         let inputs = inputs.map(|input| text(input, "name")).collect::<Vec<_>>().join(",");

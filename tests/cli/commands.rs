@@ -70,6 +70,7 @@ fn info_draws_the_schedule() {
 }
 
 #[test]
+#[cfg(feature = "llvm")]
 fn compile_writes_each_form_asked_for() {
     let folder = Folder::new();
     folder.hlpipe("compile @cli/valid_sum --emit stmt,llvm,asm -o made --name sum3").succeeds();
@@ -78,6 +79,23 @@ fn compile_writes_each_form_asked_for() {
     assert!(read("sum3.ll").contains("define "));
     assert!(read("sum3.s").contains(".text"));
     folder.hlpipe("compile @cli/valid_sum --emit asm --name ../up").fails(1, "--name");
+}
+
+#[test]
+fn bytecode_is_written_listed_and_run() {
+    let folder = Folder::new();
+    folder.hlpipe("compile @cli/valid_sum --emit bytecode").succeeds();
+    let listing = folder.hlpipe("disassemble valid_sum.hlbc").succeeds();
+    assert!(listing.starts_with("input \"input\"") && listing.contains(" = add %"), "{listing}");
+
+    let rest = "input=random --extent input=40,30";
+    folder.hlpipe(&format!("run valid_sum.hlbc out=stored.npy {rest}")).succeeds();
+    folder.hlpipe(&format!("run @cli/valid_sum out=direct.npy {rest}")).succeeds();
+    let read = |name| fs::read(folder.path(name)).unwrap();
+    assert!(read("stored.npy") == read("direct.npy"));
+
+    fs::write(folder.path("cut.hlbc"), &read("valid_sum.hlbc")[..100]).unwrap();
+    folder.hlpipe(&format!("run cut.hlbc out=cut.npy {rest}")).fails(1, "damaged or cut short");
 }
 
 #[test]
@@ -108,14 +126,17 @@ fn only_a_linked_library_can_be_called() {
 
     let line = "run @cli/calls_twice out=out.npy --extent out=3";
     folder.hlpipe(line).fails(1, "twice");
-    folder.hlpipe(&format!("{line} --link twice.so")).succeeds();
-    assert_eq!(Npy::load(folder.path("out.npy")).numbers(), [0.0, 2.0, 4.0]);
+    folder.hlpipe(&format!("{line} --link twice.so --backend bytecode")).fails(1, "calling C");
+    if cfg!(feature = "llvm") {
+        folder.hlpipe(&format!("{line} --link twice.so")).succeeds();
+        assert_eq!(Npy::load(folder.path("out.npy")).numbers(), [0.0, 2.0, 4.0]);
+    }
 }
 
 #[test]
 fn help_has_examples_and_completions_know_the_flags() {
     let folder = Folder::new();
-    for command in ["", "run", "bench", "info", "compile"] {
+    for command in ["", "run", "bench", "info", "compile", "disassemble"] {
         assert!(
             folder.hlpipe(&format!("{command} --help")).succeeds().contains("Examples:\n  hlpipe")
         );

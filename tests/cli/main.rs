@@ -1,7 +1,6 @@
 //! Tests of the binary, as a user runs it. `make data` writes the pipelines that they read.
 
-#![cfg(feature = "llvm")]
-
+#[cfg(feature = "llvm")]
 mod aot;
 mod arrays;
 mod cases;

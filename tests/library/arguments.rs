@@ -1,7 +1,7 @@
 //! What is wrong with an argument is said before anything is compiled.
 
 use crate::{BLUR, blur_input, compile_with, load};
-use hlpipe::{Args, Buffer, Options, Region, Result, Role, Type, args, jit};
+use hlpipe::{Args, Buffer, Options, Region, Result, Role, Type, args};
 
 fn refusal(pipeline: &str, args: Args) -> String {
     let compiled = compile_with(pipeline, Options { lazy: true, ..Options::default() });
@@ -71,7 +71,8 @@ fn kinds_types_and_ranks_must_match() -> Result<()> {
 
 #[test]
 fn declared_facts_must_suit_the_pipeline() {
-    let refusal = |options| jit::compile_with(&load(BLUR), options).unwrap_err().to_string();
+    let refusal =
+        |options| crate::backend::compile_with(&load(BLUR), options).unwrap_err().to_string();
     let shapes = [("input".into(), vec![])].into();
     assert!(refusal(Options { shapes, ..Options::default() }).ends_with("a shape of rank 0"));
     let scalars = [("blur".into(), 1.into())].into();

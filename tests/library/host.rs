@@ -3,7 +3,7 @@
 use crate::{compile_with, failure, load};
 use hlpipe::host::ExternParameter::{Input, Output, Scalar};
 use hlpipe::host::TraceKind;
-use hlpipe::{Buffer, Compiled, Error, Host, Options, Result, Type, args, jit};
+use hlpipe::{Buffer, Compiled, Error, Host, Options, Result, Type, args};
 use std::sync::mpsc::channel;
 
 fn hosted(name: &str, host: Host) -> Compiled {
@@ -38,7 +38,10 @@ fn memory_beyond_the_limit_is_an_error() -> Result<()> {
 
 #[test]
 fn an_extern_stage_is_a_closure() -> Result<()> {
-    assert!(matches!(jit::compile(&load("library/extern_stage")), Err(Error::Extern(_))));
+    assert!(matches!(
+        crate::backend::compile(&load("library/extern_stage")),
+        Err(Error::Extern(_))
+    ));
     let host = Host::new().stage("differences", &[Input, Scalar(Type::I32), Output], |stage| {
         let (step, x) = (stage.scalar::<i32>(1)?, stage.shape(2)?.dims()[0]);
         if step == 0 {

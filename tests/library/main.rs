@@ -1,14 +1,17 @@
-//! The library as an application uses it.
-
-#![cfg(feature = "llvm")]
+//! The library as an application uses it. Without LLVM, the same tests run on bytecode.
 
 mod arguments;
 mod calls;
 mod formats;
 mod host;
+mod stored;
 mod variants;
 
-use hlpipe::{Buffer, Compiled, Error, Options, Pipeline, Result, jit};
+#[cfg(not(feature = "llvm"))]
+use hlpipe::bytecode as backend;
+#[cfg(feature = "llvm")]
+use hlpipe::jit as backend;
+use hlpipe::{Buffer, Compiled, Error, Options, Pipeline, Result};
 use std::fmt::Debug;
 
 /// A pipeline under `tests/data`.
@@ -17,11 +20,11 @@ fn load(name: &str) -> Pipeline {
 }
 
 fn compile(name: &str) -> Compiled {
-    jit::compile(&load(name)).unwrap()
+    backend::compile(&load(name)).unwrap()
 }
 
 fn compile_with(name: &str, options: Options) -> Compiled {
-    jit::compile_with(&load(name), options).unwrap()
+    backend::compile_with(&load(name), options).unwrap()
 }
 
 /// A 3x3 blur whose output must be at least 8x4.

@@ -11,7 +11,6 @@ mod instructions;
 mod loops;
 mod math;
 mod normal_form;
-#[cfg(feature = "llvm")]
 mod pipelines;
 #[cfg(feature = "llvm")]
 mod schedules;

@@ -1,10 +1,14 @@
-//! Compiled pipelines agree with the evaluator.
+//! Compiled pipelines agree with the evaluator. Without LLVM, they are bytecode.
 
 use crate::support::Builder;
 use crate::support::case::Case;
 use crate::support::random::{Pass, Sample};
+use hlpipe::Type;
+#[cfg(not(feature = "llvm"))]
+use hlpipe::bytecode as backend;
 use hlpipe::ir::Tail;
-use hlpipe::{Type, jit};
+#[cfg(feature = "llvm")]
+use hlpipe::jit as backend;
 use std::ops::Range;
 
 #[test]
@@ -16,7 +20,7 @@ fn a_sliding_blur() {
     let blur = b.func("blur", &[x, y], &[(rows.at(&[x, y - 1]) + rows.at(&[x, y + 1])) / 4]);
     blur.split("x", "xo", "xi", 8, Tail::ShiftInwards).vectorize("xi");
     rows.compute_at(&blur, "y").store_root();
-    Case::new(b.finish(&[&blur]), &[-3..18, 1..7]).check(&jit::compile_with).unwrap();
+    Case::new(b.finish(&[&blur]), &[-3..18, 1..7]).check(&backend::compile_with).unwrap();
 }
 
 /// `cargo run --example fuzz -- SEED 1` shrinks a failure, and survives a crash.
@@ -25,7 +29,7 @@ fn check_seeds(seeds: Range<u64>) {
     for seed in seeds.clone() {
         println!("seed {seed}");
         let sample = Sample::new(seed, &[]);
-        match sample.check(&jit::compile_with) {
+        match sample.check(&backend::compile_with) {
             Ok(pass) => excused += u64::from(pass == Pass::Excused),
             Err(failure) => panic!("seed {seed}: {failure}\n{sample}"),
         }

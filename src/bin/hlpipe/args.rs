@@ -1,6 +1,7 @@
 //! The command line's grammar and its help.
 
 use crate::compile::Artifact;
+use crate::runnable::Backend;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use hlpipe::{Options, Scheduling, Target};
 use std::num::NonZeroUsize;
@@ -72,6 +73,12 @@ Examples:
   hlpipe compile blur.hlpipe --emit stmt,llvm,asm -o build
   hlpipe compile blur.hlpipe --emit asm --target arm-64-linux --name blur_neon")]
     Compile(CompileArgs),
+    /// List the instructions of a .hlbc file
+    #[command(after_help = "\
+Examples:
+  hlpipe compile blur.hlpipe --emit bytecode
+  hlpipe disassemble blur.hlbc")]
+    Disassemble { file: PathBuf },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(hlpipe completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -80,7 +87,7 @@ Examples:
 /// A pipeline, and the machine to compile it for.
 #[derive(Args)]
 pub struct SourceArgs {
-    /// A .hlpipe file
+    /// A .hlpipe file, or for `run` and `bench` also a .hlbc file
     pub pipeline: PathBuf,
     /// In Halide's spelling, such as x86-64-linux-avx2
     #[arg(long, default_value = "host")]
@@ -158,6 +165,9 @@ pub struct JobArgs {
     pub source: SourceArgs,
     #[command(flatten)]
     pub bindings: Bindings,
+    /// What runs the pipeline [default: llvm, if this build has it]
+    #[arg(long)]
+    pub backend: Option<Backend>,
     /// Compile code that serves any size and any scalars, not only those given
     #[arg(long)]
     pub generic: bool,

@@ -3,9 +3,10 @@
 use crate::args::JobArgs;
 use crate::files::Staged;
 use crate::job::Job;
+use crate::runnable::Runnable;
 use crate::{print, run, sizes};
 use anyhow::Result;
-use hlpipe::{Call, Pipeline};
+use hlpipe::Call;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
@@ -15,15 +16,15 @@ const BUDGET: Duration = Duration::from_millis(500);
 
 pub fn bench(args: &JobArgs, json: bool) -> Result<()> {
     let start = Instant::now();
-    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let pipeline = Runnable::load(&args.source.pipeline)?;
     let decoding = start.elapsed();
 
     let mut job = Job::new(&pipeline, &args.bindings)?;
     let mut staged = Staged::default();
 
     let start = Instant::now();
-    let compiled = run::prepare(&pipeline, run::options(args, Some(&job), &mut staged)?)?;
-    sizes::settle(&mut job, &pipeline, &compiled)?;
+    let compiled = pipeline.prepare(args.backend, run::options(args, Some(&job), &mut staged)?)?;
+    sizes::settle(&mut job, pipeline.pipeline(), &compiled)?;
     let mut call = job.bind(&compiled, args.max_memory)?;
     let compile = (decoding + start.elapsed()).as_secs_f64();
 

@@ -2,9 +2,10 @@
 
 use crate::args::CompileArgs;
 use crate::files::Staged;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use hlpipe::Pipeline;
+use hlpipe::bytecode::Module;
+use hlpipe::{Options, Pipeline};
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
@@ -34,15 +35,24 @@ pub enum Artifact {
     Stmt,
     /// The schedule as Halide's directives, in NAME.schedule
     Schedule,
+    /// Portable bytecode, in NAME.hlbc
+    Bytecode,
 }
 
 pub fn compile(args: &CompileArgs) -> Result<()> {
     let name = args.name.clone().unwrap_or_else(|| name_from(&args.pipeline));
+    ensure!(name_from(name.as_ref()) == name, "`{name}` is not plain; give a --name");
     let mut pipeline = Pipeline::load(&args.pipeline)?;
     if !args.inputs.is_empty() {
         pipeline = pipeline.with_input_order(args.inputs.clone()).context("--inputs")?;
     }
-    let made = make(&pipeline, &name, args, args.emit.iter().copied().collect())?;
+    let (mut artifacts, mut made) = (BTreeSet::from_iter(args.emit.iter().copied()), Files::new());
+    if artifacts.remove(&Artifact::Bytecode) {
+        made.push((format!("{name}.hlbc"), Module::new(&pipeline, &options(args))?.to_bytes()));
+    }
+    if !artifacts.is_empty() {
+        made.extend(make(&pipeline, &name, args, artifacts)?);
+    }
 
     let folder = &args.out_dir;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
@@ -83,6 +93,7 @@ fn make(
             Artifact::Llvm => Output::Llvm,
             Artifact::Stmt => Output::Stmt,
             Artifact::Schedule => Output::Schedule,
+            Artifact::Bytecode => unreachable!("it is no part of a library"),
         })?;
         Ok((file.name, file.contents))
     };
@@ -96,22 +107,25 @@ fn make(
     args: &CompileArgs,
     artifacts: BTreeSet<Artifact>,
 ) -> Result<Files> {
-    anyhow::ensure!(name_from(name.as_ref()) == name, "`{name}` is not plain; give a --name");
-    let options = hlpipe::Options {
-        target: args.target[0].clone(),
-        scheduling: args.schedule.scheduling(),
-        ..Default::default()
-    };
     let make = |artifact| match artifact {
         Artifact::Stmt => {
-            Ok((format!("{name}.stmt"), hlpipe::loop_nest(pipeline, &options)?.into()))
+            Ok((format!("{name}.stmt"), hlpipe::loop_nest(pipeline, &options(args))?.into()))
         }
-        Artifact::Schedule => {
-            Ok((format!("{name}.schedule"), options.scheduled(pipeline)?.schedule_text().into()))
-        }
+        Artifact::Schedule => Ok((
+            format!("{name}.schedule"),
+            options(args).scheduled(pipeline)?.schedule_text().into(),
+        )),
         _ => Err(hlpipe::Error::Unsupported("machine code in a build without LLVM".into()).into()),
     };
     artifacts.into_iter().map(make).collect()
+}
+
+fn options(args: &CompileArgs) -> Options {
+    Options {
+        target: args.target[0].clone(),
+        scheduling: args.schedule.scheduling(),
+        ..Options::default()
+    }
 }
 
 fn name_from(path: &Path) -> String {

@@ -3,7 +3,8 @@
 use crate::args::{InfoArgs, Named};
 use crate::job::Job;
 use crate::outline::outline;
-use crate::{list, print, run, sizes};
+use crate::runnable::Runnable;
+use crate::{list, print, sizes};
 use anyhow::Result;
 use hlpipe::ir::{Func, Level};
 use hlpipe::{Options, Pipeline, Role, Shape};
@@ -45,9 +46,10 @@ fn regions(
             bindings.values.push(Named { name: input.name, value: "zeros".into() });
         }
     }
-    let mut job = Job::new(pipeline, &bindings)?;
-    let compiled = run::prepare(pipeline, options)?;
-    sizes::settle(&mut job, pipeline, &compiled)?;
+    let runnable = Runnable::Pipeline(Box::new(pipeline.clone()));
+    let mut job = Job::new(&runnable, &bindings)?;
+    let compiled = runnable.prepare(None, options)?;
+    sizes::settle(&mut job, Some(pipeline), &compiled)?;
     sizes::query(&job, &job.outputs, &compiled)
 }
 

@@ -3,8 +3,9 @@
 use crate::args::{Bindings, List, Named};
 use crate::files::{Sink, Source, Staged};
 use crate::list;
+use crate::runnable::Runnable;
 use anyhow::{Context, Result, bail, ensure};
-use hlpipe::{Args, Buffer, Call, Compiled, Parameter, Pipeline, Region, Role, Scalar, Shape};
+use hlpipe::{Args, Buffer, Call, Compiled, Parameter, Region, Role, Scalar, Shape};
 
 /// The arguments of one run.
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub struct Operand {
 
 impl Job {
     /// Opens each input, but reads no more of an array than its header.
-    pub fn new(pipeline: &Pipeline, bindings: &Bindings) -> Result<Job> {
+    pub fn new(pipeline: &Runnable, bindings: &Bindings) -> Result<Job> {
         check_names(pipeline, &bindings.values, |_| true)?;
         for lists in [&bindings.extent, &bindings.min, &bindings.stride] {
             check_names(pipeline, lists, |role| role != Role::Scalar)?;
@@ -177,7 +178,7 @@ fn find<'a, T>(entries: &'a [Named<T>], name: &str) -> Option<&'a T> {
 }
 
 fn check_names<T>(
-    pipeline: &Pipeline,
+    pipeline: &Runnable,
     entries: &[Named<T>],
     suits: fn(Role) -> bool,
 ) -> Result<()> {

@@ -8,6 +8,7 @@ mod info;
 mod job;
 mod outline;
 mod run;
+mod runnable;
 mod sizes;
 mod tune;
 
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         Command::Tune(args) => tune::tune(&args),
         Command::Info(args) => info::info(&args),
         Command::Compile(args) => compile::compile(&args),
+        Command::Disassemble { file } => disassemble(&file),
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -36,6 +38,10 @@ fn main() -> ExitCode {
         Some(hlpipe::Error::Unsupported(_)) => NOT_IMPLEMENTED.into(),
         _ => ExitCode::FAILURE,
     }
+}
+
+fn disassemble(file: &std::path::Path) -> Result<()> {
+    print(&hlpipe::bytecode::Module::load(file)?.to_string())
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<()> {

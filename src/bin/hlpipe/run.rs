@@ -3,29 +3,31 @@
 use crate::args::{Bindings, JobArgs};
 use crate::files::Staged;
 use crate::job::Job;
+use crate::runnable::Runnable;
 use crate::{report, sizes};
 use anyhow::{Context, Result, ensure};
-use hlpipe::{Compiled, Host, Options, Pipeline, Role};
+use hlpipe::{Compiled, Host, Options, Role};
 use indicatif::ProgressBar;
 use std::collections::HashSet;
 use std::path::Path;
 
 pub fn once(args: &JobArgs) -> Result<()> {
-    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let pipeline = Runnable::load(&args.source.pipeline)?;
     let job = Job::new(&pipeline, &args.bindings)?;
     job.expect_files()?;
     let mut staged = Staged::default();
-    let compiled = prepare(&pipeline, options(args, Some(&job), &mut staged)?)?;
+    let compiled = pipeline.prepare(args.backend, options(args, Some(&job), &mut staged)?)?;
     execute(job, &pipeline, &compiled, args, staged)
 }
 
 /// Runs the same code for each file, and carries on past those that fail.
 pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
-    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let pipeline = Runnable::load(&args.source.pipeline)?;
     let batch: Vec<_> = files.iter().map(|file| substitute(&args.bindings, file)).collect();
     check_outputs_differ(&pipeline, &batch)?;
     let mut trace = Staged::default();
-    let compiled = prepare(&pipeline, Options { lazy: false, ..options(args, None, &mut trace)? })?;
+    let compiled = pipeline
+        .prepare(args.backend, Options { lazy: false, ..options(args, None, &mut trace)? })?;
 
     let progress = ProgressBar::new(files.len() as u64);
     let mut failures = 0;
@@ -57,17 +59,6 @@ pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result
     Ok(options)
 }
 
-/// Hands the pipeline to this build's back end.
-pub fn prepare(pipeline: &Pipeline, options: Options) -> hlpipe::Result<Compiled> {
-    cfg_select! {
-        feature = "llvm" => hlpipe::jit::compile_with(pipeline, options),
-        _ => {
-            let _ = (pipeline, options);
-            Err(hlpipe::Error::Unsupported("compiling in a build without LLVM".into()))
-        }
-    }
-}
-
 fn host(args: &JobArgs, staged: &mut Staged) -> Result<Host> {
     let mut host = Host::new();
     if let Some(count) = args.threads {
@@ -91,12 +82,12 @@ fn host(args: &JobArgs, staged: &mut Staged) -> Result<Host> {
 
 fn execute(
     mut job: Job,
-    pipeline: &Pipeline,
+    pipeline: &Runnable,
     compiled: &Compiled,
     args: &JobArgs,
     mut staged: Staged,
 ) -> Result<()> {
-    sizes::settle(&mut job, pipeline, compiled)?;
+    sizes::settle(&mut job, pipeline.pipeline(), compiled)?;
     let mut call = job.bind(compiled, args.max_memory)?;
     job.load(&mut call)?;
     call.run()?;
@@ -116,7 +107,7 @@ fn substitute(bindings: &Bindings, file: &str) -> Bindings {
     bindings
 }
 
-fn check_outputs_differ(pipeline: &Pipeline, batch: &[Bindings]) -> Result<()> {
+fn check_outputs_differ(pipeline: &Runnable, batch: &[Bindings]) -> Result<()> {
     let mut seen = HashSet::new();
     for entry in batch.iter().flat_map(|bindings| &bindings.values) {
         ensure!(

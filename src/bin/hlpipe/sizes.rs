@@ -16,8 +16,8 @@ type Span = Range<i64>;
 /// Width and height. An input's further dimensions, such as alpha, may go unused.
 const SPATIAL_RANK: usize = 2;
 
-/// Gives every buffer its bounds.
-pub fn settle(job: &mut Job, pipeline: &Pipeline, compiled: &Compiled) -> Result<()> {
+/// Gives every buffer its bounds. Bytecode comes without its pipeline.
+pub fn settle(job: &mut Job, pipeline: Option<&Pipeline>, compiled: &Compiled) -> Result<()> {
     if let Some(Operand { parameter, .. }) = job.outputs.iter().find(|o| o.bounds.is_none()) {
         job.outputs = size_outputs(job, pipeline, compiled)?.ok_or_else(|| {
             let extents: Vec<_> = (0..parameter.rank).map(|d| format!("E{d}")).collect();
@@ -53,7 +53,7 @@ pub fn query(
 
 fn size_outputs(
     job: &Job,
-    pipeline: &Pipeline,
+    pipeline: Option<&Pipeline>,
     compiled: &Compiled,
 ) -> Result<Option<Vec<Operand>>> {
     let sized_inputs =
@@ -106,7 +106,8 @@ fn size_outputs(
 }
 
 /// For each dimension of an output, the span that a constraint or `bound` sets to constants.
-fn fixed_spans(pipeline: &Pipeline, output: &Operand) -> Vec<Option<Span>> {
+fn fixed_spans(pipeline: Option<&Pipeline>, output: &Operand) -> Vec<Option<Span>> {
+    let Some(pipeline) = pipeline else { return vec![None; output.parameter.rank] };
     let is_output = |id: &&ArgumentId| pipeline[**id].name == output.parameter.name;
     let owner =
         pipeline.funcs.iter().find_map(|func| Some((func, *func.buffers.iter().find(is_output)?)));

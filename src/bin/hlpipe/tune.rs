@@ -3,6 +3,7 @@
 use crate::args::TuneArgs;
 use crate::files::Staged;
 use crate::job::Job;
+use crate::runnable::{self, Runnable};
 use crate::{print, run, sizes};
 use anyhow::Result;
 use hlpipe::Pipeline;
@@ -12,11 +13,13 @@ use std::time::Instant;
 
 pub fn tune(args: &TuneArgs) -> Result<()> {
     let pipeline = Pipeline::load(&args.job.source.pipeline)?;
-    let mut job = Job::new(&pipeline, &args.job.bindings)?;
+    let mut job = Job::new(&Runnable::Pipeline(Box::new(pipeline.clone())), &args.job.bindings)?;
     let mut staged = Staged::default();
     let options = run::options(&args.job, Some(&job), &mut staged)?;
-    let compiled = run::prepare(&pipeline, options.clone())?;
-    sizes::settle(&mut job, &pipeline, &compiled)?;
+    let compile =
+        |pipeline: &Pipeline, options| runnable::compile(args.job.backend, pipeline, options);
+    let compiled = compile(&pipeline, options.clone())?;
+    sizes::settle(&mut job, Some(&pipeline), &compiled)?;
     let mut call = job.bind(&compiled, args.job.max_memory)?;
     job.load(&mut call)?;
     call.run()?;
@@ -31,7 +34,7 @@ pub fn tune(args: &TuneArgs) -> Result<()> {
         job.outputs.iter().for_each(|output| args.push(&output.parameter.name, output.region()));
         args
     };
-    let tuner = Tuner { options, budget: args.budget, compile: &run::prepare, args: &arguments };
+    let tuner = Tuner { options, budget: args.budget, compile: &compile, args: &arguments };
 
     let style = ProgressStyle::with_template("{bar:30} {msg}")?;
     let (bar, start) = (ProgressBar::new(args.budget.as_secs()).with_style(style), Instant::now());

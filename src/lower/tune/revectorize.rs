@@ -4,7 +4,7 @@ use super::{accesses, has_loops, operations};
 use crate::Target;
 use crate::ir::{Expr, Exprs, Op, Substitution, Var};
 use crate::lower::slope::Slopes;
-use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, visit};
+use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, map_stmts, visit};
 use crate::lower::storage::Storages;
 
 /// Stores that lie up to this many elements apart still fill vectors once they are interleaved.
@@ -144,4 +144,30 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
         let groups = exprs.index((lanes / chunk) as i64);
         in_groups(exprs, each.counter, each.start, groups, chunk, each.mode, each.body.clone())
     })
+}
+
+/// Makes one vector of several that are unrolled side by side, for a target that pays for each
+/// instruction whatever its width.
+pub fn join_unrolled(exprs: &mut Exprs, target: &Target, block: Block) -> Block {
+    if !target.is_portable() {
+        return block;
+    }
+    let Ok(block) = map_stmts::<std::convert::Infallible>(block, &mut |mut stmt| {
+        if let Stmt::For(outer @ For { mode: Mode::Unrolled, independent: true, .. }) = &mut stmt
+            && let [Stmt::For(inner @ For { mode: Mode::Vector { .. }, .. })] = &outer.body[..]
+            && let [Stmt::Assign { stores, contended: false }] = &inner.body[..]
+            && !inner.body[0].exprs().into_iter().any(|&e| exprs.has_effects(e))
+            && let Some((parts, lanes)) = exprs.as_int(outer.end).zip(exprs.as_int(inner.end))
+            && inner.independent
+            && stores.iter().all(|store| {
+                let step = Slopes::new(outer.counter).of(exprs, exprs[store.target].operands[0]);
+                let bytes = parts * lanes * exprs.ty(store.value).bytes() as i128;
+                step.as_point() == Some(lanes) && bytes <= target.vector_bytes() as i128
+            })
+        {
+            outer.mode = Mode::Vector { reduces: false };
+        }
+        Ok(vec![stmt])
+    });
+    block
 }

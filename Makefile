@@ -17,7 +17,7 @@ demo: build
 	@echo "Blurred examples/picture.jpg; the result is target/blurred.png"
 
 test: llvm
-	cargo test --locked
+	cargo test --locked --features ndarray
 
 # The same library and command, on bytecode alone.
 test-without-llvm:
@@ -37,7 +37,7 @@ test-halide: llvm python
 
 lint: llvm $(TOOLS)/ready
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features ndarray -- -D warnings
 	cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/mypy

@@ -1,9 +1,13 @@
 //! Compiles pipelines to machine code in this process.
 
-use crate::compiled::{Backend, Code};
+use crate::compiled::{Backend, Built, Code};
 use crate::ir::Program;
+use crate::ir::program::Import;
+use crate::lower::{Facts, lower, lower_for_profiling};
 use crate::runtime::abi::Context;
+use crate::timings::timed;
 use crate::{Compiled, Options, Pipeline, Result, Target, codegen};
+use serde::{Deserialize, Serialize};
 use std::ffi::c_void;
 
 /// Compiles a pipeline for this machine, with the default [`Options`].
@@ -33,10 +37,59 @@ fn program(pipeline: &Pipeline, options: &Options) -> Result<Program> {
 struct Llvm;
 
 // SAFETY: the code generator translates each instruction, and refuses a target that this machine
-// cannot run.
+// cannot run. The cache gives back only what this build made from the same inputs.
 unsafe impl Backend for Llvm {
     fn load(&self, program: &Program, target: &Target) -> Result<Box<dyn Code>> {
         Ok(Box::new(codegen::load(program, target)?))
+    }
+
+    fn build(&self, pipeline: &Pipeline, facts: &Facts, options: &Options) -> Result<Built> {
+        let Image { imports, objects } = Image::find_or_compile(pipeline, facts, options)?;
+        Ok(Built { code: Box::new(codegen::link(&objects, &options.target)?), imports })
+    }
+}
+
+/// Machine code that is not loaded yet.
+#[derive(Serialize, Deserialize)]
+struct Image {
+    imports: Vec<Import>,
+    objects: Vec<Vec<u8>>,
+}
+
+/// All that an [`Image`] is made from, and so its key in the cache.
+#[derive(Clone, Copy, Hash)]
+struct Recipe<'a> {
+    pipeline: &'a Pipeline,
+    facts: &'a Facts,
+    target: &'a Target,
+    profile: bool,
+}
+
+impl Image {
+    fn find_or_compile(pipeline: &Pipeline, facts: &Facts, options: &Options) -> Result<Image> {
+        let Options { target, cache, .. } = options;
+        let recipe = Recipe { pipeline, facts, target, profile: options.profile };
+        // Code for a target that this machine cannot run must be refused, not found.
+        let Some(cache) = cache.as_ref().filter(|_| target.runs_on_host()) else {
+            return Image::compile(recipe);
+        };
+        let key = timed("cache: hash", || cache.key((recipe, codegen::tuning(target))));
+        if let Some(image) = timed("cache: read", || cache.get(key)) {
+            return Ok(image);
+        }
+        let image = Image::compile(recipe)?;
+        // A full disk only costs the next process some time.
+        _ = timed("cache: write", || cache.put(key, &image));
+        Ok(image)
+    }
+
+    fn compile(Recipe { pipeline, facts, target, profile }: Recipe) -> Result<Image> {
+        let lower = if profile { lower_for_profiling } else { lower };
+        let program = lower(pipeline, facts, target)?;
+        Ok(Image {
+            objects: codegen::loadable_objects(&program, target)?,
+            imports: program.imports,
+        })
     }
 }
 

@@ -40,6 +40,9 @@
 //! | Make a library for C, or compile in a build script | [`aot`] |
 //! | Run without LLVM, or store portable code | [`bytecode`] |
 //! | Cancel a run | [`Call::run_until`] |
+//! | Keep code on disk for the next process | [`CodeCache`] |
+//! | Find what is slow to run, or to compile | [`Options::profile`], [`Timings`] |
+//! | Pass `ndarray` and `image` types without a copy | [`buffer`] |
 //! | See what was made | [`loop_nest`] |
 //!
 //! Inputs are shared borrows and outputs are exclusive ones, so an output never overlaps another
@@ -49,6 +52,7 @@
 pub mod aot;
 pub mod buffer;
 pub mod bytecode;
+mod code_cache;
 #[cfg(feature = "llvm")]
 pub mod codegen;
 mod compiled;
@@ -65,11 +69,13 @@ pub mod runtime;
 pub mod schedule;
 mod signature;
 mod target;
+mod timings;
 
 pub use buffer::{Buffer, Element, Scalar, Shape, View, ViewMut};
+pub use code_cache::CodeCache;
 pub use compiled::{
-    Arg, Args, Backend, Call, Code, Compiled, Options, Outputs, Precompiled, Region, Variants,
-    loop_nest,
+    Arg, Args, Backend, Built, Call, Code, Compiled, FuncProfile, Options, Outputs, Precompiled,
+    Profile, Region, Variants, loop_nest,
 };
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
@@ -78,3 +84,4 @@ pub use ir::{Dimension, Kind, Pipeline, Type};
 pub use schedule::Scheduling;
 pub use signature::{Parameter, Role};
 pub use target::{Features, GpuApi, Target};
+pub use timings::Timings;

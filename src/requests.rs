@@ -6,11 +6,13 @@ use crate::runtime::abi::{self, Request};
 /// The request for a service whose arguments take this many words.
 ///
 /// # Panics
-/// For `Allocate` and `Free`, which have entries of their own in the context.
+/// For `Allocate`, `Free` and `Activity`, which have entries of their own in the context.
 pub fn service(service: &Service, words: usize) -> Vec<u8> {
     let start = |request| Writer::new(request, words);
     let writer = match service {
-        Service::Allocate | Service::Free => panic!("{service:?} is not a request"),
+        Service::Allocate | Service::Free | Service::Activity { .. } => {
+            panic!("{service:?} is not a request")
+        }
         Service::Print(pieces) => start(Request::Print).pieces(pieces),
         Service::Report(pieces) => start(Request::Report).pieces(pieces),
         Service::Lock => start(Request::Lock),

@@ -1,10 +1,17 @@
 //! Multidimensional arrays in any layout, owned or borrowed, typed or not.
 //!
 //! They are all one type, [`Strided`], where their methods are listed.
+//!
+//! With the cargo features `ndarray` and `image`, those crates' arrays and pictures become a
+//! [`View`] or a [`ViewMut`] by `try_from`, without a copy.
 
 mod access;
 mod create;
 mod element;
+#[cfg(feature = "image")]
+mod from_image;
+#[cfg(feature = "ndarray")]
+mod from_ndarray;
 mod shape;
 mod storage;
 

@@ -40,6 +40,22 @@ impl Shape {
         Ok(shape)
     }
 
+    /// Another library's extents and strides, dimension 0 first.
+    #[cfg(any(feature = "image", feature = "ndarray"))]
+    pub(super) fn foreign<E, S>(dims: impl IntoIterator<Item = (E, S)>) -> Result<Shape>
+    where
+        i32: TryFrom<E> + TryFrom<S>,
+    {
+        let dim = |(extent, stride): (E, S)| {
+            let (extent, stride) = (i32::try_from(extent).ok()?, i32::try_from(stride).ok()?);
+            Some(Dimension { min: 0, extent, stride })
+        };
+        let dims: Option<SmallVec<[_; 4]>> = dims.into_iter().map(dim).collect();
+        Shape::new(
+            dims.ok_or_else(|| Error::Buffer("an extent or a stride is beyond an i32".into()))?,
+        )
+    }
+
     /// The same elements, with coordinates that start at these mins.
     pub fn with_mins(&self, mins: &[i32]) -> Result<Shape> {
         self.replace("mins", mins, |dim, min| Dimension { min, ..dim })

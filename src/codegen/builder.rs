@@ -64,7 +64,8 @@ pub struct Builder<'a, 'c> {
     /// Stands at the end of the first block, where stack memory is made.
     prologue: inkwell::builder::Builder<'c>,
     scratch: Cell<Option<(Val<'c>, usize)>>,
-    pub has_streamed: Cell<bool>,
+    /// Whether the function has streaming stores anywhere: in a loop, one may precede any return.
+    pub streams: Cell<bool>,
 }
 
 impl<'a, 'c> Builder<'a, 'c> {
@@ -87,7 +88,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             llvm,
             prologue,
             scratch: Cell::new(None),
-            has_streamed: Cell::new(false),
+            streams: Cell::new(false),
         };
 
         builder.add_attributes(&["nounwind"]);
@@ -337,7 +338,7 @@ impl<'a, 'c> Builder<'a, 'c> {
 
     pub fn give(&self, code: Val<'c>) {
         // Streamed stores are weakly ordered, and another thread may read them next.
-        if self.has_streamed.get() {
+        if self.streams.get() {
             self.call_intrinsic("llvm.x86.sse.sfence", &[], &[]);
         }
         self.llvm.build_return(Some(&code.raw)).built();

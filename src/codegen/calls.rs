@@ -10,7 +10,7 @@ use super::plan::Linkage;
 use crate::ir::program::{Field, FunctionId, ImportId, Service, Value, type_code};
 use crate::ir::{Kind, Math, Prim, Type};
 use crate::requests;
-use crate::runtime::abi::{Context, Descriptor, Dim};
+use crate::runtime::abi::{Context, Descriptor, Dim, NO_FUNC};
 use inkwell::attributes::AttributeLoc;
 use std::mem::offset_of;
 
@@ -172,6 +172,12 @@ impl<'c> Translator<'_, 'c> {
                 call(offset_of!(Context, free), None);
                 None
             }
+            Service::Activity { func } => {
+                let number = func.map_or(NO_FUNC.into(), |func| func as i64);
+                let activity = self.context_field(offset_of!(Context, activity));
+                self.builder.store_relaxed(activity, self.builder.int(Type::U32, number));
+                None
+            }
             _ => self.request(|words| requests::service(service, words), result, arguments),
         }
     }
@@ -207,7 +213,7 @@ impl<'c> Translator<'_, 'c> {
         result.map(|ty| builder.reinterpret(builder.cast(word, ty.with_kind(Kind::UInt)), ty))
     }
 
-    fn context_field(&self, offset: usize) -> Val<'c> {
+    pub fn context_field(&self, offset: usize) -> Val<'c> {
         self.builder.load_field(self.context, offset, Type::HANDLE)
     }
 

@@ -3,10 +3,12 @@
 use super::builder::{Builder, Built, Odds, Val};
 use super::parts::Parts;
 use super::plan::Plan;
+use super::poll::polling_loops;
 use super::unit::data_symbol;
 use crate::ir::program::{Block, DataId, Function, FunctionId, Inst, Merge, Value};
 use crate::ir::{Prim, Type, deeper};
 use inkwell::values::BasicValue;
+use rustc_hash::FxHashSet;
 
 /// The parameters of an [`Entry`](crate::runtime::abi::Entry).
 pub const ENTRY: [Type; 2] = [Type::HANDLE, Type::HANDLE];
@@ -19,7 +21,10 @@ pub fn translate(builder: &Builder, plan: &Plan, id: FunctionId) {
     let count = function.types.len();
     let [context] = builder.parameters([Type::HANDLE]);
     let (values, definitions) = (vec![Parts::new(); count], vec![None; count]);
-    let mut translator = Translator { builder, plan, function, context, values, definitions };
+    builder.streams.set(streams(&function.body));
+    let polling = polling_loops(function);
+    let mut translator =
+        Translator { builder, plan, function, context, values, definitions, polling };
     let arguments =
         if id == plan.entry() { translator.entry_arguments() } else { translator.task_arguments() };
     for (parameter, argument) in function.parameters.iter().zip(arguments) {
@@ -28,6 +33,14 @@ pub fn translate(builder: &Builder, plan: &Plan, id: FunctionId) {
     if translator.block(&function.body) {
         builder.give(builder.int(Type::I32, 0));
     }
+}
+
+fn streams(block: &Block) -> bool {
+    block.iter().any(|inst| match inst {
+        Inst::Loop { body, .. } => deeper(|| streams(body)),
+        Inst::If { then, otherwise, .. } => deeper(|| streams(then) || streams(otherwise)),
+        _ => matches!(inst, Inst::Stream { .. }),
+    })
 }
 
 /// A function that is being translated.
@@ -39,6 +52,7 @@ pub struct Translator<'a, 'c> {
     pub context: Val<'c>,
     values: Vec<Parts<'c>>,
     definitions: Vec<Option<&'a Inst>>,
+    polling: FxHashSet<Value>,
 }
 
 impl<'a, 'c> Translator<'a, 'c> {
@@ -221,6 +235,9 @@ impl<'a, 'c> Translator<'a, 'c> {
         let (builder, end) = (self.builder, self.scalar(end));
         builder.repeat(self.scalar(start), |current| {
             self.values[counter.index()] = Parts::from_buf([current]);
+            if self.polling.contains(&counter) {
+                self.poll();
+            }
             self.block(body).then(|| {
                 let next = builder.apply_int(Prim::Add, current, 1);
                 (next, builder.apply(Prim::Lt, next, end))

@@ -1,5 +1,6 @@
 //! Describes a [`Target`] to LLVM, and runs LLVM's passes and code generator.
 
+use crate::timings::timed;
 use crate::{Error, Result, Target};
 use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
@@ -79,12 +80,17 @@ impl<'a> Machine<'a> {
         }
         if self.effort == Effort::Full {
             let options = PassBuilderOptions::create();
-            module.run_passes(PASSES, &self.llvm, options).expect("the passes exist");
+            timed("codegen: LLVM passes", || module.run_passes(PASSES, &self.llvm, options))
+                .expect("the passes exist");
         }
     }
 
     pub fn emit(&self, module: &Module, format: FileType) -> Vec<u8> {
-        let buffer = self.llvm.write_to_memory_buffer(module, format);
+        let pass = match self.effort {
+            Effort::Least => "codegen: emit cold code",
+            Effort::Full => "codegen: emit",
+        };
+        let buffer = timed(pass, || self.llvm.write_to_memory_buffer(module, format));
         buffer.expect("both architectures write both formats").as_slice().to_vec()
     }
 
@@ -95,7 +101,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-fn initialize(target: &Target) -> Option<()> {
+pub fn initialize(target: &Target) -> Option<()> {
     static SETTINGS: Once = Once::new();
     static X86: Once = Once::new();
     static ARM: Once = Once::new();
@@ -144,7 +150,7 @@ fn features(target: &Target) -> String {
         .join(",")
 }
 
-fn tuning(target: &Target) -> String {
+pub fn tuning(target: &Target) -> String {
     let asked = |name: &&str| target.is_x86() && target.has(&format!("tune_{name}"));
     match ["generic", "znver1", "znver2", "znver3", "znver4", "znver5"].into_iter().find(asked) {
         Some(name) => name.into(),

@@ -93,7 +93,6 @@ impl<'c> Builder<'_, 'c> {
                 .expect("it is a node");
             bytes += size;
         }
-        self.has_streamed.set(true);
     }
 
     fn load_masked(&self, pointer: Val<'c>, ty: Type, mask: Val<'c>) -> Val<'c> {
@@ -255,6 +254,20 @@ impl<'c> Builder<'_, 'c> {
         };
     }
 
+    /// Loads an integer that another thread may be storing.
+    pub fn load_relaxed(&self, pointer: Val<'c>, ty: Type) -> Val<'c> {
+        let value = self.load(pointer, ty);
+        relax(value.raw.as_instruction_value().expect("a load is an instruction"));
+        value
+    }
+
+    /// Stores an integer that another thread may be loading.
+    pub fn store_relaxed(&self, pointer: Val<'c>, value: Val<'c>) {
+        let store = self.llvm.build_store(pointer.pointer(), value.raw).built();
+        align(store, value.ty.bytes());
+        relax(store);
+    }
+
     pub fn prefetch(&self, pointer: Val<'c>) {
         let [read, keep_near, data] = [0, 3, 1].map(|setting| self.int(Type::I32, setting));
         self.call_intrinsic("llvm.prefetch", &[Type::HANDLE], &[pointer, read, keep_near, data]);
@@ -266,4 +279,10 @@ const COPY_MASKED: [Type; 4] = [Type::HANDLE, Type::HANDLE, Type::U64, Type::U64
 
 fn align(access: InstructionValue, bytes: usize) {
     access.set_alignment(bytes as u32).expect("element sizes are powers of two");
+}
+
+fn relax(access: InstructionValue) {
+    access
+        .set_atomic_ordering(inkwell::AtomicOrdering::Monotonic)
+        .expect("it is a load or a store");
 }

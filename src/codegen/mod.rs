@@ -16,6 +16,7 @@ mod narrow;
 pub mod object;
 mod parts;
 mod plan;
+mod poll;
 mod reduce;
 mod shuffle;
 #[cfg(test)]
@@ -25,6 +26,7 @@ mod unit;
 pub use link::Code;
 
 use crate::ir::Program;
+use crate::timings::{inherited, timed};
 use crate::{Error, Result, Target};
 use inkwell::context::Context;
 use inkwell::targets::FileType;
@@ -39,11 +41,27 @@ const STACK_BYTES: usize = 64 << 20;
 
 /// Compiles a program, on all cores, into this process. It finds its imports in its context.
 pub fn load(program: &Program, target: &Target) -> Result<Code> {
+    link(&loadable_objects(program, target)?, target)
+}
+
+/// The first half of [`load`].
+pub(crate) fn loadable_objects(program: &Program, target: &Target) -> Result<Vec<Vec<u8>>> {
     if !target.runs_on_host() {
         return Err(Error::Invalid(format!("this machine cannot run code for {target}")));
     }
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    Code::link(&compile_units(&Plan::new(program, Linkage::Loaded), target, threads)?)
+    compile_units(&timed("codegen: plan", || Plan::new(program, Linkage::Loaded)), target, threads)
+}
+
+/// The second half. The objects are what the first gave for this target, in this build.
+pub(crate) fn link(objects: &[Vec<u8>], target: &Target) -> Result<Code> {
+    timed("codegen: start LLVM", || machine::initialize(target));
+    timed("codegen: link", || Code::link(objects))
+}
+
+/// What the code for a target depends on that the target does not say.
+pub(crate) fn tuning(target: &Target) -> String {
+    machine::tuning(target)
 }
 
 /// The program as assembly.
@@ -66,8 +84,8 @@ fn text(program: &Program, target: &Target, format: Format) -> Result<String> {
 fn compile_units(plan: &Plan, target: &Target, threads: usize) -> Result<Vec<Vec<u8>>> {
     let (units, claimed) = (plan.units(), AtomicUsize::new(0));
     let work = || -> Result<Vec<(usize, Vec<u8>)>> {
-        let (hot, cold) =
-            (Machine::new(target, Effort::Full)?, Machine::new(target, Effort::Least)?);
+        let start = |effort| timed("codegen: start LLVM", || Machine::new(target, effort));
+        let (hot, cold) = (start(Effort::Full)?, start(Effort::Least)?);
         let claims = std::iter::repeat_with(|| claimed.fetch_add(1, Ordering::Relaxed));
         let objects = claims.take_while(|&index| index < units.len()).map(|index| {
             let (unit, context) = (&units[index], Context::create());
@@ -78,8 +96,9 @@ fn compile_units(plan: &Plan, target: &Target, threads: usize) -> Result<Vec<Vec
     };
     let mut objects = thread::scope(|scope| {
         // A thread that cannot be started leaves its share to the others.
-        let spawn =
-            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
+        let spawn = |_| {
+            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, inherited(work)).ok()
+        };
         let helpers: Vec<_> = (1..threads.min(units.len())).filter_map(spawn).collect();
         let mut objects = stacker::grow(STACK_BYTES, work)?;
         for helper in helpers {

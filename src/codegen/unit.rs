@@ -5,6 +5,7 @@ use super::function;
 use super::machine::Machine;
 use super::plan::{Plan, Unit};
 use crate::ir::program::DataId;
+use crate::timings::timed;
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
 
@@ -32,7 +33,7 @@ pub fn build<'c>(context: &'c Context, machine: &Machine, plan: &Plan, unit: &Un
         if plan.function(id).cold {
             builder.add_attributes(&["optnone", "noinline"]);
         }
-        function::translate(&builder, plan, id);
+        timed("codegen: translate", || function::translate(&builder, plan, id));
     }
     machine.optimize(&module);
     module

@@ -55,7 +55,11 @@ impl<'a> Call<'a> {
             absent => absent.insert(compiled.variants.select(&compiled.parameters, frame)?),
         };
         // SAFETY: the frame describes `self.args`, whose outputs are exclusive.
-        let outcome = unsafe { compiled.call(variant, frame, cancel) };
+        let mut call = || unsafe { compiled.call(variant, frame, cancel) };
+        let outcome = match &compiled.profiling {
+            Some(profiling) => profiling.profiler.measure(call),
+            None => call(),
+        };
         if self.has_bool_outputs {
             for index in compiled.outputs() {
                 self.args[index].view_mut().iter_mut().for_each(Strided::repair_bools);

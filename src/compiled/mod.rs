@@ -5,6 +5,7 @@ mod call;
 mod frame;
 mod options;
 mod precompiled;
+mod profile;
 mod regions;
 mod variants;
 
@@ -12,16 +13,20 @@ pub use arguments::{Arg, Args, Region};
 pub use call::{Call, Outputs};
 pub use options::{Options, Variants, loop_nest};
 pub use precompiled::Precompiled;
+pub use profile::{FuncProfile, Profile};
 
 use crate::buffer::Shape;
 use crate::ir::Program;
 use crate::ir::program::Import;
+use crate::lower::{Facts, lower};
 use crate::runtime::Runtime;
 use crate::runtime::abi::Context;
 use crate::signature::{Parameter, Role};
-use crate::{Host, Pipeline, Result, Target};
+use crate::{Error, Host, Pipeline, Result, Scheduling, Target};
 use frame::Frame;
 use indexmap::IndexMap;
+use profile::Profiling;
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -32,14 +37,30 @@ pub struct Compiled {
     parameters: Vec<Parameter>,
     variants: VariantTable,
     runtime: Runtime,
+    profiling: Option<Profiling>,
 }
 
 /// A way to make a [`Program`] callable.
 ///
 /// # Safety
-/// The code that `load` gives must do what the program says, and nothing else.
+/// The code that it gives must do what the program says, and nothing else.
 pub unsafe trait Backend: Send + Sync {
     fn load(&self, program: &Program, target: &Target) -> Result<Box<dyn Code>>;
+
+    /// Lowers a scheduled pipeline and loads it. A back end that caches or profiles does this itself.
+    fn build(&self, pipeline: &Pipeline, facts: &Facts, options: &Options) -> Result<Built> {
+        if options.profile {
+            return Err(Error::Unsupported("profiling with this back end".into()));
+        }
+        let program = lower(pipeline, facts, &options.target)?;
+        Ok(Built { code: self.load(&program, &options.target)?, imports: program.imports })
+    }
+}
+
+/// A loaded program, and what it needs from the host.
+pub struct Built {
+    pub code: Box<dyn Code>,
+    pub imports: Vec<Import>,
 }
 
 /// A program that a [`Backend`] has loaded.
@@ -54,13 +75,27 @@ pub trait Code: Send + Sync {
 
 impl Compiled {
     /// Compiles a pipeline with any back end.
-    pub fn new(pipeline: &Pipeline, options: Options, backend: Box<dyn Backend>) -> Result<Self> {
-        let runtime = Runtime::new(options.host.resources());
+    pub fn new(
+        pipeline: &Pipeline,
+        mut options: Options,
+        backend: Box<dyn Backend>,
+    ) -> Result<Self> {
+        let mut pipeline = Cow::Borrowed(pipeline);
+        if options.profile {
+            // A schedule may add Funcs, and every variant must have the same ones.
+            pipeline = Cow::Owned(options.scheduled(&pipeline)?.into_owned());
+            options.scheduling = Scheduling::File;
+        }
+        let pipeline = &*pipeline;
+        let mut runtime = Runtime::new(options.host.resources());
+        let profiling =
+            options.profile.then(|| Profiling::start(pipeline, &options)).transpose()?;
+        runtime.profiler = profiling.as_ref().map(|profiling| profiling.profiler.clone());
         let variants = VariantTable::new(pipeline, options, backend)?;
         if !variants.options.lazy && variants.options.variants != Variants::PerShape {
             variants.compile(variants.options.facts(pipeline)?)?;
         }
-        Ok(Compiled { parameters: pipeline.parameters(), variants, runtime })
+        Ok(Compiled { parameters: pipeline.parameters(), variants, runtime, profiling })
     }
 
     /// Wraps code that was made earlier, which takes these parameters and calls these imports.
@@ -73,7 +108,7 @@ impl Compiled {
         let (runtime, hooks) = (Runtime::new(host.resources()), host.link(imports, 0)?);
         let options = Options { host, ..Options::default() };
         let variants = VariantTable::of_one(Variant { code, hooks }, options);
-        Ok(Compiled { parameters, variants, runtime })
+        Ok(Compiled { parameters, variants, runtime, profiling: None })
     }
 
     /// Runs the pipeline once. After a failure, outputs may be partly written.
@@ -123,6 +158,25 @@ impl Compiled {
     /// How many versions of the code have been compiled.
     pub fn variant_count(&self) -> usize {
         self.variants.count()
+    }
+
+    /// What all the runs so far have spent on each Func, if [`Options::profile`] was set.
+    ///
+    /// ```
+    /// # #[cfg(feature = "llvm")] {
+    /// use hlpipe::{Buffer, Options, Pipeline, args, jit};
+    ///
+    /// let options = Options { profile: true, ..Options::default() };
+    /// let blur = jit::compile_with(&Pipeline::load("examples/blur.hlpipe")?, options)?;
+    /// blur.realize(args! { "input" => Buffer::<u8>::new(&[640, 480, 3])? }, &[640, 480, 3])?;
+    /// for func in blur.profile().unwrap().funcs {
+    ///     println!("{} takes {} s and {} bytes", func.name, func.seconds, func.peak_bytes);
+    /// }
+    /// # }
+    /// # Ok::<(), hlpipe::Error>(())
+    /// ```
+    pub fn profile(&self) -> Option<Profile> {
+        self.profiling.as_ref().map(Profiling::report)
     }
 
     /// Forgets the results of Funcs that were memoized with this eviction key.

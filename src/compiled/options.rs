@@ -4,7 +4,7 @@ use crate::buffer::Scalar;
 use crate::ir::{ArgumentId, Dimension, Program};
 use crate::lower::{self, Facts};
 use crate::signature::{Parameter, Role, position};
-use crate::{Arg, Host, Pipeline, Result, Scheduling, Target};
+use crate::{Arg, CodeCache, Host, Pipeline, Result, Scheduling, Target};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
@@ -31,6 +31,11 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<Dimension<Option<i32>>>>,
     /// Likewise for scalars.
     pub scalars: BTreeMap<String, Scalar>,
+    /// Where the JIT looks for code before it compiles, and keeps what it makes: by default, nowhere.
+    pub cache: Option<CodeCache>,
+    /// Makes the JIT's code measure each Func, for [`Compiled::profile`](crate::Compiled::profile).
+    /// An automatic schedule is then chosen once, for all variants.
+    pub profile: bool,
 }
 
 /// When a call causes more code to be compiled. The code is kept for later calls.
@@ -56,6 +61,8 @@ impl Default for Options {
             lazy: false,
             shapes: BTreeMap::new(),
             scalars: BTreeMap::new(),
+            cache: None,
+            profile: false,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The versions of a pipeline's code, each for other facts, and which one a call needs.
 
 use super::frame::Frame;
-use super::{Backend, Code, Options, Variants};
+use super::{Backend, Built, Code, Options, Variants};
 use crate::host::Linked;
 use crate::ir::{ArgumentId, Dimension};
 use crate::lower::Facts;
@@ -94,9 +94,9 @@ impl VariantTable {
         if let Some(variant) = find() {
             return Ok(variant);
         }
-        let program = self.options.lower(&pipeline, &facts)?;
-        let hooks = self.options.host.link(&program.imports, self.count() as u64)?;
-        let code = backend.load(&program, &self.options.target)?;
+        let scheduled = self.options.scheduling.apply(&pipeline, &facts, &self.options.target);
+        let Built { code, imports } = backend.build(&scheduled, &facts, &self.options)?;
+        let hooks = self.options.host.link(&imports, self.count() as u64)?;
         let variant = Arc::new(Variant { code, hooks });
         lock(&self.compiled).insert(facts, variant.clone());
         Ok(variant)

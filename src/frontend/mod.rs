@@ -22,6 +22,7 @@ mod write;
 pub(crate) mod tests;
 
 use crate::ir::{Pipeline, Requirement};
+use crate::timings::timed;
 use crate::{Error, Result};
 use dialect::Dialect;
 use flat::Table;
@@ -47,7 +48,8 @@ impl Pipeline {
         let size = limits::FILE_BYTES.check(size.try_into().unwrap_or(usize::MAX))?;
         let mut bytes = Vec::with_capacity(size);
         // A pipe has no size, and may have no end.
-        file.take(limits::FILE_BYTES.most as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        let mut file = file.take(limits::FILE_BYTES.most as u64 + 1);
+        timed("frontend: read", || file.read_to_end(&mut bytes)).map_err(failed)?;
         Pipeline::from_bytes(&bytes)?.with_description_of(path)
     }
 
@@ -71,7 +73,7 @@ struct Decoder<'a> {
 
 fn decode(root: Table) -> Result<Pipeline> {
     let dialect = Dialect::of(root)?;
-    let graph = Graph::new(root, dialect)?;
+    let graph = timed("frontend: order Funcs", || Graph::new(root, dialect))?;
     let tables = graph.tables();
     let mut decoder = Decoder {
         pipeline: Pipeline { outputs: graph.outputs.clone(), ..Pipeline::default() },
@@ -82,12 +84,15 @@ fn decode(root: Table) -> Result<Pipeline> {
         progress: Default::default(),
         loops: Default::default(),
     };
-    tables.iter().try_for_each(|&table| decoder.declare_func(table))?;
-    decoder.declare_arguments(root, &tables)?;
+    timed("frontend: declare", || {
+        tables.iter().try_for_each(|&table| decoder.declare_func(table))?;
+        decoder.declare_arguments(root, &tables)
+    })?;
     // A level names a loop of a consumer, which comes later.
-    for step in [Decoder::define_func, Decoder::schedule_func] {
+    let steps = [Decoder::define_func, Decoder::schedule_func];
+    for (pass, step) in ["frontend: definitions", "frontend: schedules"].into_iter().zip(steps) {
         for (func, &table) in decoder.pipeline.func_ids().zip(&tables) {
-            step(&mut decoder, func, table)
+            timed(pass, || step(&mut decoder, func, table))
                 .map_err(|error| within("Func", &decoder.pipeline[func].name, error))?;
         }
     }

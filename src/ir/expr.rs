@@ -4,6 +4,7 @@ use super::{ExprMap, Op, Prim, Range, Type, id};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
+use std::hash::{Hash, Hasher};
 use std::ops::Index;
 
 id! {
@@ -36,7 +37,7 @@ struct Facts {
     may_overflow: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 struct Variable {
     name: String,
     ty: Type,
@@ -54,6 +55,13 @@ pub struct Exprs {
     variables: Vec<Variable>,
     /// The answers of [`Exprs::upper_bound`].
     pub(super) upper_bounds: ExprMap<i128>,
+}
+
+/// The other fields follow from these.
+impl Hash for Exprs {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.nodes.as_slice(), &self.variables).hash(state);
+    }
 }
 
 impl Exprs {

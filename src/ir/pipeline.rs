@@ -22,7 +22,7 @@ id! {
 ///
 /// Expressions are well typed and scalar, and every coordinate is an i32. They mention only
 /// arguments and the variables of the definition that holds them. Wrappers are already applied.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Pipeline {
     pub exprs: Exprs,
     /// The Funcs that the outputs need, in the order of realization: producers come before their
@@ -39,7 +39,7 @@ pub struct Pipeline {
 
 /// What the file lost about the inputs, and a description has restored. Their shapes and alignments
 /// are in their [`BufferArgument`]s.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Declared {
     /// The names of the inputs, in the order of the C function.
     pub order: Option<Vec<String>>,
@@ -48,7 +48,7 @@ pub struct Declared {
 }
 
 /// The bits of values of the scalar's type.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub struct DeclaredScalar {
     pub min: Option<u64>,
     pub max: Option<u64>,
@@ -56,7 +56,7 @@ pub struct DeclaredScalar {
     pub estimate: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct DeclaredBuffer {
     /// Whether its strides were given, even if as unknown.
     pub has_layout: bool,
@@ -65,7 +65,7 @@ pub struct DeclaredBuffer {
 }
 
 /// A function from coordinates to a tuple of values.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Func {
     pub name: String,
     /// The pure variables: one for each dimension.
@@ -82,7 +82,7 @@ pub struct Func {
 }
 
 /// `func(coordinates) = values`, at each point of the domain where the predicate holds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Definition {
     /// Dimension `d` is pure if this is exactly `Func::vars[d]`; no other pure variable occurs.
     pub coordinates: Vec<Expr>,
@@ -95,14 +95,14 @@ pub struct Definition {
     pub specializations: Vec<Specialization>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ReductionVar {
     pub var: Var,
     pub min: Expr,
     pub extent: Expr,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Specialization {
     pub condition: Expr,
     /// What to run, or the message of `specialize_fail`.
@@ -110,7 +110,7 @@ pub struct Specialization {
 }
 
 /// A stage that a function of the host computes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ExternStage {
     pub name: Arc<str>,
     pub arguments: Vec<ExternArgument>,
@@ -118,14 +118,14 @@ pub struct ExternStage {
     pub proxy: Option<Expr>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum ExternArgument {
     Value(Expr),
     /// Passed as one descriptor for each value of its tuple.
     Buffer(Source),
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Tracing {
     pub loads: bool,
     pub stores: bool,
@@ -134,20 +134,20 @@ pub struct Tracing {
 }
 
 /// Something that the caller passes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Argument {
     pub name: String,
     pub ty: Type,
     pub kind: ArgumentKind,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum ArgumentKind {
     Scalar(Var),
     Buffer(BufferArgument),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct BufferArgument {
     pub is_output: bool,
     /// The i32 variables that hold the shape.
@@ -168,7 +168,7 @@ pub struct Dimension<T> {
 }
 
 /// A buffer whose contents are part of the pipeline.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Embedded {
     pub name: String,
     pub ty: Type,
@@ -178,7 +178,7 @@ pub struct Embedded {
 }
 
 /// A condition on the arguments.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Requirement {
     pub condition: Expr,
     /// Strings and values that, joined, say what failed.

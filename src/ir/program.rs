@@ -5,6 +5,7 @@
 //! only as the source or result of a `Cast` or `Reinterpret`, on targets that convert it in hardware.
 
 use super::{Math, Prim, Type, id};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -51,7 +52,7 @@ pub struct Function {
 }
 
 /// A C function that the host must supply. Its parameters and result are scalars.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Import {
     pub name: Arc<str>,
     pub parameters: Vec<Parameter>,
@@ -59,7 +60,7 @@ pub struct Import {
 }
 
 /// What an import is given, in enough detail to refuse a file that calls it wrongly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Parameter {
     /// A value. A handle of this kind may hold any bits at all.
     Scalar(Type),
@@ -263,6 +264,8 @@ pub enum Service {
     Allocate,
     /// `[handle]`
     Free,
+    /// `[]` tells the profiler which Func this context now computes, by its position in the pipeline.
+    Activity { func: Option<usize> },
     /// `[values...]` prints a message.
     Print(Vec<Piece>),
     /// `[values...]` reports the message of a failure; a `Fail` follows.

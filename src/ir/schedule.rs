@@ -10,7 +10,7 @@ id! {
 }
 
 /// Where in the loop nest something happens.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Level {
     /// At each use. A Func that cannot be substituted is computed in its consumers' innermost loops.
     #[default]
@@ -25,7 +25,7 @@ pub enum Level {
 }
 
 /// The part of a schedule that all stages of a Func share.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct FuncSchedule {
     pub compute: Level,
     /// At or outside `compute`.
@@ -44,7 +44,7 @@ pub struct FuncSchedule {
 }
 
 /// How one dimension is laid out.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct StorageDim {
     pub dim: usize,
     pub alignment: Option<Expr>,
@@ -54,7 +54,7 @@ pub struct StorageDim {
 }
 
 /// What `bound`, `bound_extent`, `align_bounds` or `align_extent` says of one dimension.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Bound {
     pub dim: usize,
     pub min: Option<Expr>,
@@ -64,7 +64,7 @@ pub struct Bound {
     pub remainder: Option<Expr>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum MemoryType {
     #[default]
     Auto,
@@ -81,7 +81,7 @@ pub enum MemoryType {
 ///
 /// It starts from the Func's variables that the definition leaves pure and its reduction variables.
 /// Each split consumes variables and makes new ones; `loops` holds each survivor once.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct StageSchedule {
     pub splits: Vec<Split>,
     /// Innermost first. The last is `__outermost`, which has one iteration and a variable of its own.
@@ -95,7 +95,7 @@ pub struct StageSchedule {
     pub assume_associative: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Split {
     Split { old: Var, outer: Var, inner: Var, factor: Expr, tail: Tail },
     Fuse { inner: Var, outer: Var, fused: Var },
@@ -103,7 +103,7 @@ pub enum Split {
 }
 
 /// What a split does when its factor does not divide the extent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tail {
     RoundUp,
     GuardWithIf,
@@ -115,7 +115,7 @@ pub enum Tail {
     RoundUpAndBlend,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Loop {
     pub id: LoopId,
     pub var: Var,
@@ -124,7 +124,7 @@ pub struct Loop {
     pub partition: Partition,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopKind {
     Serial,
     Parallel,
@@ -138,7 +138,7 @@ pub enum LoopKind {
 }
 
 /// What kind of variable a loop descends from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LoopRole {
     Pure,
     /// A reduction variable whose iterations the file says are independent.
@@ -147,7 +147,7 @@ pub enum LoopRole {
 }
 
 /// Whether a loop gets a separate body for the iterations that need no boundary handling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Partition {
     Auto,
     Never,
@@ -155,7 +155,7 @@ pub enum Partition {
 }
 
 /// In each iteration of `at`, fetches what `source` is needed for when `from` is `offset` further on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Prefetch {
     pub source: Source,
     pub at: Var,
@@ -164,7 +164,7 @@ pub struct Prefetch {
 }
 
 /// Shares this stage's outer loops with those of another stage.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ComputeWith {
     pub func: FuncId,
     pub stage: usize,
@@ -173,7 +173,7 @@ pub struct ComputeWith {
 }
 
 /// Which iterations of two shared loops run together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Alignment {
     Start,
     End,

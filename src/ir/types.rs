@@ -1,10 +1,11 @@
 //! The types of values.
 
 use super::Range;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// How a value's bits are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
     Int,
     UInt,
@@ -18,7 +19,7 @@ pub enum Kind {
 }
 
 /// The type of a scalar, or of a vector once lowering has widened it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Type {
     pub kind: Kind,
     pub bits: u8,

@@ -21,6 +21,7 @@ mod nest;
 mod partition;
 mod place;
 mod prefetch;
+mod profile;
 mod regions;
 mod slide;
 mod slope;
@@ -35,6 +36,7 @@ mod unroll;
 mod widen;
 
 use crate::ir::{ArgumentId, Dimension, Exprs, Pipeline, Program, Var};
+use crate::timings::timed;
 use crate::{Result, Target};
 use arguments::Arguments;
 use std::collections::BTreeMap;
@@ -52,8 +54,14 @@ pub struct Facts {
 
 /// Makes the program that runs `pipeline`, or answers a bounds query if a buffer has no memory.
 pub fn lower(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
-    let Lowered { mut exprs, storages, parameters, body } = Lowered::new(pipeline, facts, target)?;
-    Ok(place::place(&mut exprs, pipeline, &storages, &parameters, &body))
+    Ok(Lowered::new(pipeline, facts, target)?.into_program(pipeline))
+}
+
+/// Like [`lower`], but the program also says which Func it is computing.
+pub fn lower_for_profiling(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
+    let mut lowered = Lowered::new(pipeline, facts, target)?;
+    lowered.body = profile::mark(&lowered.storages, lowered.body);
+    Ok(lowered.into_program(pipeline))
 }
 
 /// The loop nest that [`lower`] makes, as text.
@@ -72,41 +80,63 @@ struct Lowered {
 
 impl Lowered {
     fn new(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Lowered> {
-        legality::check(pipeline)?;
+        timed("lower: legality", || legality::check(pipeline))?;
         let (mut arena, mut storages) = (pipeline.exprs.clone(), Storages::default());
         let exprs = &mut arena;
 
         let mut inliner = inline::Inliner::new(pipeline, target);
-        let mut arguments = Arguments::new(exprs, pipeline, facts, &mut inliner, &mut storages);
-        let (mut funcs, checks) = stage::prepare(exprs, pipeline, &mut inliner)?;
+        let mut arguments = timed("lower: arguments", || {
+            Arguments::new(exprs, pipeline, facts, &mut inliner, &mut storages)
+        });
+        let (mut funcs, checks) =
+            timed("lower: inline", || stage::prepare(exprs, pipeline, &mut inliner))?;
         concurrency::spread_consumers(exprs, pipeline, &mut funcs);
         arguments.requirements.extend(checks);
-        let (queries, mut body) =
-            nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments).root()?;
+        let (queries, mut body) = timed("lower: nest", || {
+            nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments).root()
+        })?;
         arguments.read_elements(exprs, &inliner.entry_reads, &mut body);
 
-        let footprints = footprint::measure(exprs, pipeline, &storages, &mut body)?;
-        let body =
-            flatten::flatten(exprs, pipeline, &funcs, &storages, &arguments, &footprints, body);
+        let footprints = timed("lower: footprint", || {
+            footprint::measure(exprs, pipeline, &storages, &mut body)
+        })?;
+        let body = timed("lower: flatten", || {
+            flatten::flatten(exprs, pipeline, &funcs, &storages, &arguments, &footprints, body)
+        });
         let parameters = arguments.parameters.clone();
-        let body = assume::specialize(exprs, body);
-        let body = unroll::fix_extents(exprs, body);
-        let body = tune::revectorize::join_unrolled(exprs, target, body);
-        let body = tune::reblock::reblock(exprs, target, body);
-        let body = partition::partition(exprs, &storages, target, body);
-        let body = unroll::unroll(exprs, body);
+        let body = timed("lower: assume", || assume::specialize(exprs, body));
+        let body = timed("lower: fix extents", || unroll::fix_extents(exprs, body));
+        let body =
+            timed("lower: revectorize", || tune::revectorize::join_unrolled(exprs, target, body));
+        let body = timed("lower: reblock", || tune::reblock::reblock(exprs, target, body));
+        let body =
+            timed("lower: partition", || partition::partition(exprs, &storages, target, body));
+        let body = timed("lower: unroll", || unroll::unroll(exprs, body));
         let reaches = arguments.reaches(exprs);
         let streamed = tune::stream::candidates(exprs, pipeline, &storages, &arguments);
-        let body = entry::wrap(exprs, pipeline, arguments, &storages, &footprints, [queries, body]);
+        let body = timed("lower: entry", || {
+            entry::wrap(exprs, pipeline, arguments, &storages, &footprints, [queries, body])
+        });
 
         let mut expander = expand::Expander::new(target);
-        let body = stmt::map_exprs(exprs, body, &mut |exprs, e| expander.apply(exprs, e));
-        let body = tune::narrow::narrow(exprs, body);
-        let body = widen::widen(exprs, &storages, target, reaches, body);
-        let body = tune::promote::promote(exprs, &mut storages, body);
-        let body = tune::lookahead::prefetch_rows(exprs, pipeline, &storages, body);
-        let body = tune::overlap::prefetch_next_rows(exprs, pipeline, &storages, body);
-        let body = tune::stream::stream(exprs, target, &streamed, body);
+        let body = timed("lower: expand", || {
+            stmt::map_exprs(exprs, body, &mut |exprs, e| expander.apply(exprs, e))
+        });
+        let body = timed("lower: narrow", || tune::narrow::narrow(exprs, body));
+        let body = timed("lower: widen", || widen::widen(exprs, &storages, target, reaches, body));
+        let body = timed("lower: promote", || tune::promote::promote(exprs, &mut storages, body));
+        let body = timed("lower: lookahead", || {
+            tune::lookahead::prefetch_rows(exprs, pipeline, &storages, body)
+        });
+        let body = timed("lower: overlap", || {
+            tune::overlap::prefetch_next_rows(exprs, pipeline, &storages, body)
+        });
+        let body = timed("lower: stream", || tune::stream::stream(exprs, target, &streamed, body));
         Ok(Lowered { exprs: arena, storages, parameters, body })
+    }
+
+    fn into_program(self, pipeline: &Pipeline) -> Program {
+        let Lowered { mut exprs, storages, parameters, body } = self;
+        timed("lower: place", || place::place(&mut exprs, pipeline, &storages, &parameters, &body))
     }
 }

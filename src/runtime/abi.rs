@@ -5,7 +5,7 @@
 //! No function here unwinds.
 
 use std::ffi::c_void;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 /// A compiled pipeline. As in Halide's `_argv` functions, each argument is the address of a scalar
 /// or of a [`Descriptor`]. It gives zero or an error code.
@@ -40,7 +40,12 @@ pub struct Context {
     pub imports: *const *const c_void,
     /// Never null. A long loop may poll it, and fail with [`code::CANCELLED`] once it is set.
     pub cancelled: *const AtomicBool,
+    /// Never null. Code that is compiled for profiling keeps the number of its current Func here.
+    pub activity: *const AtomicU32,
 }
+
+/// The [`Context::activity`] of code that is checking its arguments or waiting for its tasks.
+pub const NO_FUNC: u32 = u32::MAX;
 
 /// What a request asks for.
 ///

@@ -2,6 +2,7 @@
 
 use super::abi::{Context, Descriptor, Task, code};
 use super::locks::Guard;
+use super::profile::Worker;
 use super::request::{self, Service};
 use super::scratch::{LocalScratch, Scratch};
 use super::{Failure, Hooks, Runtime, lock, parallel};
@@ -9,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::{ptr, slice};
 
 /// What the threads of one run share.
@@ -31,6 +32,7 @@ pub struct Local<'a> {
     /// The message of the failure that is on its way out of the generated code.
     report: Cell<Option<String>>,
     held_lock: Cell<Option<Guard<'a>>>,
+    profiled: Option<RefCell<Worker<'a>>>,
 }
 
 impl<'a> Run<'a> {
@@ -79,12 +81,16 @@ impl<'a> Local<'a> {
     #[inline]
     pub fn new(run: &'a Run<'a>) -> Local<'a> {
         let (imports, cancelled) = (run.hooks.imports(), run.cancelled);
+        static UNWATCHED: AtomicU32 = AtomicU32::new(0);
+        let profiled = run.runtime.profiler.as_ref().map(|profiler| profiler.join());
+        let activity = profiled.as_ref().map_or(&UNWATCHED, |worker| &worker.activity);
         Local {
-            context: Context { allocate, free, parallel, service, imports, cancelled },
+            context: Context { allocate, free, parallel, service, imports, cancelled, activity },
             run,
             scratch: RefCell::new(run.scratch.local()),
             report: Cell::new(None),
             held_lock: Cell::new(None),
+            profiled: profiled.map(RefCell::new),
         }
     }
 
@@ -152,15 +158,22 @@ impl<'a> Local<'a> {
 unsafe extern "C" fn allocate(context: *const Context, bytes: i64) -> *mut u8 {
     // SAFETY: generated code passes back the context that it was given.
     let local = unsafe { Local::of(context) };
-    match usize::try_from(bytes) {
-        Ok(bytes) if !local.run.has_stopped() => local.scratch.borrow_mut().allocate(bytes),
-        _ => ptr::null_mut(),
+    let bytes = usize::try_from(bytes).ok().filter(|_| !local.run.has_stopped());
+    let Some(bytes) = bytes else { return ptr::null_mut() };
+    let block = local.scratch.borrow_mut().allocate(bytes);
+    if let Some(worker) = local.profiled.as_ref().filter(|_| !block.is_null()) {
+        worker.borrow_mut().allocated(block, bytes);
     }
+    block
 }
 
 unsafe extern "C" fn free(context: *const Context, block: *mut u8) {
     // SAFETY: generated code passes back the context that it was given.
-    unsafe { Local::of(context) }.scratch.borrow_mut().free(block);
+    let local = unsafe { Local::of(context) };
+    if let Some(worker) = &local.profiled {
+        worker.borrow_mut().freed(block);
+    }
+    local.scratch.borrow_mut().free(block);
 }
 
 unsafe extern "C" fn parallel(

@@ -11,6 +11,7 @@ mod format;
 mod locks;
 mod parallel;
 mod pool;
+pub mod profile;
 mod request;
 mod scratch;
 mod trace;
@@ -32,6 +33,8 @@ pub struct Runtime {
     cache: Mutex<cache::Cache>,
     locks: locks::Locks,
     next_trace_id: AtomicI32,
+    /// Told of each context and each allocation.
+    pub profiler: Option<Arc<profile::Profiler>>,
 }
 
 /// The threads and memory that a [`Runtime`] may use.
@@ -91,6 +94,7 @@ impl Runtime {
             cache: Mutex::new(cache::Cache::new(resources.cache_size)),
             locks: locks::Locks::new(),
             next_trace_id: AtomicI32::new(1),
+            profiler: None,
         }
     }
 

@@ -34,6 +34,7 @@ pub use tune::{Progress, Tuner};
 use crate::Target;
 use crate::ir::{Func, Level, LoopKind, Pipeline};
 use crate::lower::Facts;
+use crate::timings::timed;
 use choices::Choices;
 use machine::Machine;
 use model::Model;
@@ -64,7 +65,9 @@ impl Scheduling {
         match self {
             Scheduling::File => Cow::Borrowed(pipeline),
             Scheduling::FileIfAny if pipeline.is_scheduled() => Cow::Borrowed(pipeline),
-            _ => Cow::Owned(automatic(pipeline, facts, target, &Choices::default()).0),
+            _ => Cow::Owned(timed("schedule", || {
+                automatic(pipeline, facts, target, &Choices::default()).0
+            })),
         }
     }
 }

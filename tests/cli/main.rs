@@ -5,6 +5,7 @@ mod aot;
 mod arrays;
 mod cases;
 mod commands;
+mod measurements;
 mod npy;
 #[cfg(feature = "image")]
 mod pictures;
@@ -28,8 +29,8 @@ fn words(line: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// An empty working directory.
-struct Folder(TempDir);
+/// An empty working directory, and the `HLPIPE_CACHE` of what runs there.
+struct Folder(TempDir, &'static str);
 
 /// How a process ended.
 #[derive(Debug)]
@@ -41,7 +42,11 @@ struct Outcome {
 
 impl Folder {
     fn new() -> Folder {
-        Folder(TempDir::new().unwrap())
+        Folder::with_cache("off")
+    }
+
+    fn with_cache(setting: &'static str) -> Folder {
+        Folder(TempDir::new().unwrap(), setting)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -73,7 +78,7 @@ impl Folder {
     fn run_with(&self, mut words: impl Iterator<Item = String>) -> Outcome {
         let mut command = Command::new(words.next().unwrap());
         let output =
-            command.args(words).current_dir(&self.0).env("HLPIPE_CACHE", "off").output().unwrap();
+            command.args(words).current_dir(&self.0).env("HLPIPE_CACHE", self.1).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
             status: output.status.code(),

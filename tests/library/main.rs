@@ -1,9 +1,17 @@
 //! The library as an application uses it. Without LLVM, the same tests run on bytecode.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod arguments;
+#[cfg(feature = "llvm")]
+mod cache;
 mod calls;
+mod cancel;
 mod formats;
 mod host;
+#[cfg(feature = "llvm")]
+mod profile;
 mod stored;
 mod variants;
 

@@ -19,11 +19,16 @@ Examples:
   hlpipe run blur.hlpipe input=photo.png blur=out.png
   hlpipe bench blur.hlpipe input=random --extent blur=1920,1080,3
 
+Code is cached in the folder HLPIPE_CACHE, by default ~/.cache/hlpipe; `off` keeps none.
+
 Exit status: 0 done, 1 a file or an argument is at fault, 2 bad usage, 70 not implemented."
 )]
 pub struct CommandLine {
     #[command(subcommand)]
     pub command: Command,
+    /// Show how long each pass of the compiler took, on standard error
+    #[arg(long, global = true)]
+    pub timings: bool,
 }
 
 #[derive(Subcommand)]
@@ -183,6 +188,9 @@ pub struct JobArgs {
     /// Write the pipeline's trace events here, in Halide's format
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
+    /// Show each Func's time, threads and memory on standard error, and write them to FILE as JSON
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    pub profile: Option<Option<PathBuf>>,
     /// Let debug_to_file write in this folder
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub debug_dir: Option<PathBuf>,
@@ -223,6 +231,9 @@ pub struct CompileArgs {
     /// What to write, separated by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', required = true)]
     pub emit: Vec<Artifact>,
+    /// What `--profile=FILE` wrote, for `--emit html` to show
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
     /// The folder to write to
     #[arg(short, long, value_name = "DIR", default_value = ".", value_hint = ValueHint::DirPath)]
     pub out_dir: PathBuf,

@@ -4,7 +4,7 @@ use crate::args::JobArgs;
 use crate::files::Staged;
 use crate::job::Job;
 use crate::runnable::Runnable;
-use crate::{print, run, sizes};
+use crate::{measurements, print, run, sizes};
 use anyhow::Result;
 use hlpipe::Call;
 use serde_json::json;
@@ -33,6 +33,7 @@ pub fn bench(args: &JobArgs, json: bool) -> Result<()> {
     let run = least_mean(&mut call)?;
     job.save(&call, &mut staged)?;
     staged.commit()?;
+    measurements::show_profile(&compiled, args)?;
 
     if json {
         let times = json!({"compile_s": compile, "first_run_s": first_run, "run_s": run});

@@ -2,6 +2,7 @@
 
 use crate::args::CompileArgs;
 use crate::files::Staged;
+use crate::html;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use hlpipe::bytecode::Module;
@@ -37,6 +38,9 @@ pub enum Artifact {
     Schedule,
     /// Portable bytecode, in NAME.hlbc
     Bytecode,
+    /// A page with the stages, the loops and the assembly, in NAME.html
+    #[value(alias = "stmt_html")]
+    Html,
 }
 
 pub fn compile(args: &CompileArgs) -> Result<()> {
@@ -49,6 +53,10 @@ pub fn compile(args: &CompileArgs) -> Result<()> {
     let (mut artifacts, mut made) = (BTreeSet::from_iter(args.emit.iter().copied()), Files::new());
     if artifacts.remove(&Artifact::Bytecode) {
         made.push((format!("{name}.hlbc"), Module::new(&pipeline, &options(args))?.to_bytes()));
+    }
+    if artifacts.remove(&Artifact::Html) {
+        let page = html::page(&pipeline, &name, &options(args), args.profile.as_deref())?;
+        made.push((format!("{name}.html"), page.into()));
     }
     if !artifacts.is_empty() {
         made.extend(make(&pipeline, &name, args, artifacts)?);
@@ -93,7 +101,7 @@ fn make(
             Artifact::Llvm => Output::Llvm,
             Artifact::Stmt => Output::Stmt,
             Artifact::Schedule => Output::Schedule,
-            Artifact::Bytecode => unreachable!("it is no part of a library"),
+            Artifact::Bytecode | Artifact::Html => unreachable!("it is no part of a library"),
         })?;
         Ok((file.name, file.contents))
     };

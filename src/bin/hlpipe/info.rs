@@ -4,10 +4,10 @@ use crate::args::{InfoArgs, Named};
 use crate::job::Job;
 use crate::outline::outline;
 use crate::runnable::Runnable;
-use crate::{list, print, sizes};
+use crate::{list, print, run, sizes};
 use anyhow::Result;
 use hlpipe::ir::{Func, Level};
-use hlpipe::{Options, Pipeline, Role, Shape};
+use hlpipe::{Options, Pipeline, Role, Shape, Type};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -48,7 +48,7 @@ fn regions(
     }
     let runnable = Runnable::Pipeline(Box::new(pipeline.clone()));
     let mut job = Job::new(&runnable, &bindings)?;
-    let compiled = runnable.prepare(None, options)?;
+    let compiled = runnable.prepare(None, Options { cache: run::cache(), ..options })?;
     sizes::settle(&mut job, Some(pipeline), &compiled)?;
     sizes::query(&job, &job.outputs, &compiled)
 }
@@ -72,7 +72,7 @@ impl Info {
                 updates => format!("{updates} updates"),
             };
             let head = format!("{}({})", func.name, self.variables(func).join(", "));
-            [head, type_names(func).join(", "), self.compute_level(func), stages]
+            [head, type_names(&func.types).join(", "), compute_level(&self.pipeline, func), stages]
         });
         let (arguments, funcs) = (table(arguments.collect()), table(funcs.collect()));
         let loop_nest: String = self.loop_nest.lines().map(|line| format!("  {line}\n")).collect();
@@ -94,8 +94,8 @@ impl Info {
             json!({
                 "name": func.name,
                 "variables": self.variables(func),
-                "types": type_names(func),
-                "compute": self.compute_level(func),
+                "types": type_names(&func.types),
+                "compute": compute_level(&self.pipeline, func),
                 "updates": func.stages.len() - 1,
                 "extern": func.external.as_ref().map(|stage| &*stage.name),
             })
@@ -107,13 +107,13 @@ impl Info {
     fn variables(&self, func: &Func) -> Vec<&str> {
         func.vars.iter().map(|&var| self.pipeline.exprs.name(var)).collect()
     }
+}
 
-    fn compute_level(&self, func: &Func) -> String {
-        match &func.schedule.compute {
-            Level::Inline if !func.is_output() => "inline".into(),
-            Level::Inline | Level::Root => "root".into(),
-            Level::At { func, var, .. } => format!("at {}.{var}", self.pipeline[*func].name),
-        }
+pub fn compute_level(pipeline: &Pipeline, func: &Func) -> String {
+    match &func.schedule.compute {
+        Level::Inline if !func.is_output() => "inline".into(),
+        Level::Inline | Level::Root => "root".into(),
+        Level::At { func, var, .. } => format!("at {}.{var}", pipeline[*func].name),
     }
 }
 
@@ -125,12 +125,12 @@ fn role_name(role: Role) -> &'static str {
     }
 }
 
-fn type_names(func: &Func) -> Vec<String> {
-    func.types.iter().map(ToString::to_string).collect()
+pub fn type_names(types: &[Type]) -> Vec<String> {
+    types.iter().map(ToString::to_string).collect()
 }
 
 /// Indented lines with aligned columns.
-fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
+pub fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
     let width = |column: usize| {
         rows.iter().map(|row| row[column].len()).max().unwrap_or(0).min(WIDEST_COLUMN)
     };

@@ -4,8 +4,10 @@ mod args;
 mod bench;
 mod compile;
 mod files;
+mod html;
 mod info;
 mod job;
+mod measurements;
 mod outline;
 mod run;
 mod runnable;
@@ -22,7 +24,8 @@ use std::process::ExitCode;
 const NOT_IMPLEMENTED: u8 = 70;
 
 fn main() -> ExitCode {
-    let outcome = match CommandLine::parse().command {
+    let (line, timings) = (CommandLine::parse(), hlpipe::Timings::new());
+    let perform = || match line.command {
         Command::Run { job, each } if each.is_empty() => run::once(&job),
         Command::Run { job, each } => run::for_each(&job, &each),
         Command::Bench { job, json } => bench::bench(&job, json),
@@ -32,6 +35,8 @@ fn main() -> ExitCode {
         Command::Disassemble { file } => disassemble(&file),
         Command::Completions { shell } => completions(shell),
     };
+    let outcome = if line.timings { timings.record(perform) } else { perform() };
+    measurements::show_timings(&timings);
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     report(&error);
     match error.downcast_ref() {

@@ -4,9 +4,9 @@ use crate::args::{Bindings, JobArgs};
 use crate::files::Staged;
 use crate::job::Job;
 use crate::runnable::Runnable;
-use crate::{report, sizes};
+use crate::{measurements, report, sizes};
 use anyhow::{Context, Result, ensure};
-use hlpipe::{Compiled, Host, Options, Role};
+use hlpipe::{CodeCache, Compiled, Host, Options, Role};
 use indicatif::ProgressBar;
 use std::collections::HashSet;
 use std::path::Path;
@@ -16,8 +16,10 @@ pub fn once(args: &JobArgs) -> Result<()> {
     let job = Job::new(&pipeline, &args.bindings)?;
     job.expect_files()?;
     let mut staged = Staged::default();
-    let compiled = pipeline.prepare(args.backend, options(args, Some(&job), &mut staged)?)?;
-    execute(job, &pipeline, &compiled, args, staged)
+    let options = Options { cache: cache(), ..options(args, Some(&job), &mut staged)? };
+    let compiled = pipeline.prepare(args.backend, options)?;
+    execute(job, &pipeline, &compiled, args, staged)?;
+    measurements::show_profile(&compiled, args)
 }
 
 /// Runs the same code for each file, and carries on past those that fail.
@@ -26,8 +28,8 @@ pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
     let batch: Vec<_> = files.iter().map(|file| substitute(&args.bindings, file)).collect();
     check_outputs_differ(&pipeline, &batch)?;
     let mut trace = Staged::default();
-    let compiled = pipeline
-        .prepare(args.backend, Options { lazy: false, ..options(args, None, &mut trace)? })?;
+    let options = Options { lazy: false, cache: cache(), ..options(args, None, &mut trace)? };
+    let compiled = pipeline.prepare(args.backend, options)?;
 
     let progress = ProgressBar::new(files.len() as u64);
     let mut failures = 0;
@@ -42,13 +44,15 @@ pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
         }
     }
     ensure!(failures == 0, "{failures} of {} files failed", files.len());
-    trace.commit()
+    trace.commit()?;
+    measurements::show_profile(&compiled, args)
 }
 
 /// Code is compiled when a call first needs it. It is specialized for the inputs and scalars of the
 /// job unless sizes are still to be found, so that one compile serves the queries and the run.
 pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result<Options> {
-    let mut options = Options { host: host(args, staged)?, lazy: true, ..args.source.options() };
+    let (host, profile) = (host(args, staged)?, args.profile.is_some());
+    let mut options = Options { host, lazy: true, profile, ..args.source.options() };
     if let Some(job) = job.filter(|job| !args.generic && job.is_sized()) {
         options.scalars.extend(job.scalars.iter().cloned());
         for input in &job.inputs {
@@ -57,6 +61,12 @@ pub fn options(args: &JobArgs, job: Option<&Job>, staged: &mut Staged) -> Result
         }
     }
     Ok(options)
+}
+
+/// The user's code cache, unless it is turned off or cannot be used.
+pub fn cache() -> Option<CodeCache> {
+    let warn = |error: &_| eprintln!("warning: no code is cached: {error}; set HLPIPE_CACHE");
+    CodeCache::from_env().inspect_err(warn).unwrap_or_default()
 }
 
 fn host(args: &JobArgs, staged: &mut Staged) -> Result<Host> {

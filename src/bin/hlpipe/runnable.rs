@@ -37,6 +37,7 @@ impl Runnable {
                         && options.target.gpu.is_none(),
                     "a .hlbc file runs only on the CPU, with --backend bytecode"
                 );
+                ensure!(!options.profile, "a .hlbc file cannot be profiled");
                 module.link(options.host)?
             }
         })

@@ -15,6 +15,10 @@ pub fn tune(args: &TuneArgs) -> Result<()> {
     let pipeline = Pipeline::load(&args.job.source.pipeline)?;
     let mut job = Job::new(&Runnable::Pipeline(Box::new(pipeline.clone())), &args.job.bindings)?;
     let mut staged = Staged::default();
+    anyhow::ensure!(
+        args.job.profile.is_none(),
+        "--profile would distort the search; use it with bench"
+    );
     let options = run::options(&args.job, Some(&job), &mut staged)?;
     let compile =
         |pipeline: &Pipeline, options| runnable::compile(args.job.backend, pipeline, options);

@@ -49,7 +49,9 @@ fn context(imports: &[*const c_void]) -> Context {
         0xdead_0000_0007
     }
     static CANCELLED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
-    Context { allocate, free, parallel, service, imports: imports.as_ptr(), cancelled: &CANCELLED }
+    static ACTIVITY: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let (imports, cancelled, activity) = (imports.as_ptr(), &CANCELLED, &ACTIVITY);
+    Context { allocate, free, parallel, service, imports, cancelled, activity }
 }
 
 fn address<T>(value: &mut T) -> *const c_void {

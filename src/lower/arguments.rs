@@ -6,6 +6,8 @@ use super::externs::set_field;
 use super::failure::{Code, check, message};
 use super::flatten::position;
 use super::inline::{Inliner, carrier};
+use super::interval::Bounds;
+use super::regions::Need;
 use super::stmt::{Block, Span, Stmt};
 use super::storage::{Backing, StorageId, Storages};
 use crate::ir::program::{Field, type_code};
@@ -49,6 +51,8 @@ pub struct Arguments {
     /// Checks all that the program assumes: first the shapes, and then the requirements.
     pub constraints: Block,
     pub requirements: Block,
+    /// Each narrow element that bounds depend on, and whether it could be read.
+    elements: Vec<(Expr, Expr)>,
     memories: FxHashMap<ArgumentId, Memory>,
     storages: FxHashMap<Source, (StorageId, Memory)>,
 }
@@ -362,9 +366,31 @@ impl Arguments {
             let choices =
                 [is_safe, exprs.make(Op::Load(memory), ty, &[index]), exprs.number(ty, 0)];
             self.unpacking.push(Stmt::Let { var, value: exprs.make(Op::IfElse, ty, &choices) });
+            self.elements.extend(
+                (node.ty.is_integer() && (8..=16).contains(&ty.bits))
+                    .then(|| (exprs.var(var), is_safe)),
+            );
             let value = exprs.make(Op::Element(memory), ty, &node.operands);
             body.insert(0, Stmt::Let { var: exprs.local("checked", ty), value });
         }
+    }
+
+    /// What a query answers for a need: enough for any value of an element that it could not read.
+    pub fn for_any_elements(&self, exprs: &mut Exprs, mut need: Need) -> Need {
+        for &(element, is_read) in &self.elements {
+            let (ty, known) = (exprs.ty(element), exprs.cast(Type::INDEX, element));
+            let [min, max] = [ty.range().min, ty.range().max].map(|end| exprs.index(end as i64));
+            let values = Span { min, max }.map(|end| exprs.select(is_read, known, end));
+            let unknown = exprs.local("element", ty);
+            let (mut bounds, mut free) =
+                (Bounds::new([(unknown, values.into())]), Assumptions::default());
+            free.equate(element, exprs.var(unknown));
+            for span in &mut need.region {
+                let freed = span.map(|end| free.apply(exprs, end));
+                *span = bounds.widen(exprs, freed.into()).span().unwrap_or(*span);
+            }
+        }
+        need
     }
 
     /// The storage of an input, an embedded buffer or an output.

@@ -30,8 +30,15 @@ pub fn wrap(
         is_query = exprs.or(is_query, passed.is_queried);
         let tuple =
             storages[storages[memory].storage].memories.iter().map(|twin| &arguments.buffers[twin]);
-        let answer =
-            answer(exprs, buffer, passed, &tuple.collect::<Vec<_>>(), need, declared.is_output);
+        let need = need.map(|need| arguments.for_any_elements(exprs, need.clone()));
+        let answer = answer(
+            exprs,
+            buffer,
+            passed,
+            &tuple.collect::<Vec<_>>(),
+            need.as_ref(),
+            declared.is_output,
+        );
         answers.extend(when(exprs, passed.is_queried, Bias::Unknown, answer));
         types.extend(check_type(exprs, buffer, passed));
         hosts.extend(check_host(exprs, buffer, passed, declared.alignment));

@@ -213,3 +213,12 @@ fn async_siblings_run_side_by_side() {
     let nest = lowered(&b, &out, &[20]);
     assert_eq!(count(&body(&nest, "parallel task"), "produce "), 2, "{nest}");
 }
+
+#[test]
+fn a_query_allows_for_any_value_of_an_element_that_it_cannot_read() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let shift = b.input("shifts", Type::U8, 1).at(&[b.i32(1)]).cast(Type::I32) % 16;
+    let f = b.func("f", &[x], &[b.input("input", Type::U16, 1).at(&[x + shift])]);
+    lowered(&b, &f, &[5]);
+}

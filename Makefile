@@ -44,9 +44,12 @@ lint: llvm $(TOOLS)/ready
 
 # Times the workloads beside Halide, which it installs. See bench/README.md.
 bench: build python
+	@$(INSTALL) time
 	$(PEER) workloads target/work --schedule cpu
-	$(PEER) bench --flags=--generic target/work/*.cpu.large
-	$(PEER) bench --flags=--generic target/work/*.cpu.small
+	$(PEER) workloads target/work --schedule cpu --from bench/held_out
+	$(PEER) bench --flags=--generic --json target/work/times.json target/work/*.cpu.*
+	$(PEER) python bench/report.py target/work/times.json docs/performance.svg
+	$(PEER) python bench/scaling.py $(HLPIPE) target/work/*.cpu.small
 	$(PEER) python bench/aot/compare.py $(HLPIPE) target/work/*.cpu.*
 
 # Rewrites the examples and test data that only Halide can make.

@@ -1,6 +1,8 @@
 """Turn the times that `peer bench --json` saved into a Markdown table and a plot.
 
-    peer python bench/report.py CASES_DIR PLOT.svg TIMES.json...
+    peer python bench/report.py TIMES.json PLOT.svg
+
+The cases lie beside TIMES.json.
 
 The floor of a large case is the time to copy as many bytes as its inputs and outputs hold, on all cores.
 """
@@ -19,11 +21,17 @@ import numpy as np
 
 Times = dict[str, dict[str, list[float]]]
 SIZES = ("large", "small")
+# Written to widen the kinds of computation, and reported apart.
+FURTHER = {"audio_filter", "depthwise_conv", "fft", "median", "morphology", "rotate", "summed_area", "wave_3d"}
 
 
 def ratio(times: Times, case: str, key: str) -> float:
     halide, hlpipe = times[case][key]
     return halide / hlpipe
+
+
+def rounded(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def copy_seconds(moved: int) -> float:
@@ -48,7 +56,7 @@ def table(times: Times, names: list[str], cases: Path) -> None:
         cells = []
         for size, key, unit in columns:
             case = f"{name}.cpu.{size}"
-            cells += [f"{times[case][key][1] * unit:.3g}".replace("e+03", "k"), f"{ratio(times, case, key):.2f}x"]
+            cells += [rounded(times[case][key][1] * unit), f"{ratio(times, case, key):.2f}x"]
         moved = sum(file.stat().st_size for file in (cases / f"{name}.cpu.large").rglob("*.npy"))
         cells.insert(4, f"{copy_seconds(moved) * 1e3:.2g}")
         print(f"| `{name}` | {' | '.join(cells)} |")
@@ -79,17 +87,21 @@ def plot(times: Times, names: list[str]) -> str:
 
 
 def main() -> None:
-    cases, picture, *files = map(Path, sys.argv[1:])
-    everything: Times = {}
-    order: list[str] = []
-    for file in files:
-        times: Times = json.loads(file.read_text())
-        names = sorted({case.split(".")[0] for case in times})
-        table(times, names, cases)
+    file, picture = map(Path, sys.argv[1:])
+    times: Times = json.loads(file.read_text())
+    names = sorted({case.split(".")[0] for case in times})
+    held_out = [name for name in names if (Path(__file__).parent / f"held_out/{name}.py").exists()]
+    further = [name for name in names if name in FURTHER]
+    groups = {
+        "Main workloads": [name for name in names if name not in held_out + further],
+        "Further workloads": further,
+        "Held out from tuning": held_out,
+    }
+    for title, group in groups.items():
+        print(f"## {title}\n")
+        table(times, group, file.parent)
         print()
-        everything |= times
-        order += names
-    picture.write_text(plot(everything, order))
+    picture.write_text(plot(times, [name for group in groups.values() for name in group]))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ use crate::lower::storage::{CACHE_LINE, Storages};
 use rustc_hash::FxHashMap;
 
 const SMALLEST_STREAMED_BYTES: i64 = 8 << 20;
-/// The processor can assemble about this many partly written lines at once.
-const MOST_PARTIAL_LINES: usize = 8;
 
 /// The outputs that are written once and never read, each with the condition that it is large.
 pub fn candidates(
@@ -60,9 +58,11 @@ impl Streamer<'_> {
         let is_candidate =
             |exprs: &Exprs, store: &Store| self.outputs.contains_key(&store.memory(exprs));
         let assigns = block.iter().filter(|stmt| matches!(stmt, Stmt::Assign { stores, .. } if is_candidate(self.exprs, &stores[0])));
-        let counter = counter.filter(|_| assigns.count() <= MOST_PARTIAL_LINES);
-        // A load that follows a streamed store can stall on it, so those stores come last.
-        let (mut result, mut deferred) = (Vec::with_capacity(block.len()), Vec::new());
+        // Loads stall badly behind several streams that share an offset in their pages, as planes do.
+        if assigns.count() > 1 {
+            return block;
+        }
+        let mut result = Vec::with_capacity(block.len());
         for mut stmt in block {
             let inner_counter = match &stmt {
                 Stmt::For(For { mode: Mode::Edge, .. }) => {
@@ -75,8 +75,7 @@ impl Streamer<'_> {
                     if let [store] = stores.as_slice()
                         && let Some(streamed) = self.store(store, counter) =>
                 {
-                    result.push(streamed.0);
-                    deferred.extend(streamed.1);
+                    result.extend(streamed);
                     continue;
                 }
                 _ => counter,
@@ -86,11 +85,10 @@ impl Streamer<'_> {
             }
             result.push(stmt);
         }
-        [result, deferred].concat()
+        result
     }
 
-    /// The statement that finds the value, and those that store it.
-    fn store(&mut self, store: &Store, counter: Option<Var>) -> Option<(Stmt, Block)> {
+    fn store(&mut self, store: &Store, counter: Option<Var>) -> Option<Block> {
         let exprs = &mut *self.exprs;
         let (memory, ty, index) =
             (store.memory(exprs), exprs.ty(store.value), exprs[store.target].operands[0]);
@@ -124,6 +122,6 @@ impl Streamer<'_> {
             vec![Stmt::Stream { target: store.target, value }],
             vec![plain],
         );
-        Some((Stmt::Let { var, value: store.value }, choice))
+        Some([vec![Stmt::Let { var, value: store.value }], choice].concat())
     }
 }

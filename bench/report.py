@@ -82,7 +82,8 @@ def plot(times: Times, names: list[str]) -> str:
     for index, name in enumerate(names):
         parts.append(f'<text x="{left}" y="{50 + row * index}" text-anchor="end">{escape(name)}</text>')
     parts.append('<text x="20" y="20">Run time of Halide 21 over that of hlpipe</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{height}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{height}" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

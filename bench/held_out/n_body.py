@@ -39,7 +39,7 @@ def build(schedule: Schedule) -> hl.Pipeline:
 def case(size: Size) -> Case:
     bodies = {"tiny": 70, "small": 250, "large": LARGE}[size]
     rng = np.random.default_rng(33)
-    inputs = {
+    inputs: dict[str, np.ndarray] = {
         "position": rng.standard_normal((3, bodies), dtype=np.float32),
         "velocity": rng.standard_normal((3, bodies), dtype=np.float32) / 10,
         "mass": rng.random(bodies, dtype=np.float32) * (10 / bodies),

@@ -4,7 +4,8 @@
 //! use hlpipe::{Pipeline, aot};
 //!
 //! let pipeline = Pipeline::load("examples/blur.hlpipe")?;
-//! let blur = aot::compile(&pipeline, "blur", &aot::Options::default())?;
+//! let options = aot::Options::default();
+//! let blur = aot::compile(&pipeline, "blur", &options)?;
 //! let (header, archive) = (blur.emit(aot::Output::Header)?, blur.emit(aot::Output::StaticLibrary)?);
 //! assert_eq!([header.name, archive.name], ["blur.h", "blur.a"]);
 //! # Ok::<(), hlpipe::Error>(())

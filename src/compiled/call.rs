@@ -12,6 +12,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+/// Halide's `halide_error_code_access_out_of_bounds`.
+const BUFFER_TOO_SMALL: i32 = -4;
+
 /// A pipeline bound to its arguments, which can be changed between runs.
 ///
 /// Running it looks nothing up, and after the first few runs allocates nothing.
@@ -55,11 +58,22 @@ impl<'a> Call<'a> {
             absent => absent.insert(compiled.variants.select(&compiled.parameters, frame)?),
         };
         // SAFETY: the frame describes `self.args`, whose outputs are exclusive.
-        let mut call = || unsafe { compiled.call(variant, frame, cancel) };
-        let outcome = match &compiled.profiling {
-            Some(profiling) => profiling.profiler.measure(call),
-            None => call(),
+        let call =
+            |variant: &Variant, frame: &mut Frame| unsafe { compiled.call(variant, frame, cancel) };
+        let mut outcome = match &compiled.profiling {
+            Some(profiling) => profiling.profiler.measure(|| call(variant, frame)),
+            None => call(variant, frame),
         };
+        // Buffers are checked before anything is stored.
+        if matches!(outcome, Err(Error::Run { code: BUFFER_TOO_SMALL, .. }))
+            && let Some(written) = compiled.variants.as_written(&compiled.parameters, frame)
+            && !Arc::ptr_eq(variant, &written)
+        {
+            outcome = call(&written, frame);
+            if outcome.is_ok() {
+                *variant = written;
+            }
+        }
         if self.has_bool_outputs {
             for index in compiled.outputs() {
                 self.args[index].view_mut().iter_mut().for_each(Strided::repair_bools);

@@ -28,6 +28,8 @@ pub struct VariantTable {
     /// there is a single variant, which assumes nothing that it does not check.
     compiler: Option<(Box<dyn Backend>, Mutex<Pipeline>)>,
     compiled: Mutex<FxHashMap<Facts, Arc<Variant>>>,
+    /// See [`VariantTable::as_written`].
+    written: Mutex<FxHashMap<Facts, Arc<Variant>>>,
 }
 
 impl VariantTable {
@@ -39,13 +41,14 @@ impl VariantTable {
             declared,
             compiler: Some((backend, Mutex::new(pipeline.clone()))),
             compiled: Mutex::default(),
+            written: Mutex::default(),
         })
     }
 
     pub fn of_one(variant: Variant, options: Options) -> VariantTable {
         let compiled = Mutex::new([(Facts::default(), Arc::new(variant))].into_iter().collect());
-        let (declared, inputs_of_any_layout) = Default::default();
-        VariantTable { options, declared, inputs_of_any_layout, compiler: None, compiled }
+        let (declared, inputs_of_any_layout, written) = Default::default();
+        VariantTable { options, declared, inputs_of_any_layout, compiler: None, compiled, written }
     }
 
     /// The code for these arguments, which is compiled now if that is allowed.
@@ -95,15 +98,43 @@ impl VariantTable {
             return Ok(variant);
         }
         let scheduled = self.options.scheduling.apply(&pipeline, &facts, &self.options.target);
-        let Built { code, imports } = backend.build(&scheduled, &facts, &self.options)?;
-        let hooks = self.options.host.link(&imports, self.count() as u64)?;
-        let variant = Arc::new(Variant { code, hooks });
+        let variant = self.build(&**backend, &scheduled, &facts)?;
         lock(&self.compiled).insert(facts, variant.clone());
         Ok(variant)
     }
 
+    /// Code with the file's own schedule, for buffers that are too small for an automatic one: that
+    /// stores boxes, which can hold points that no definition reads.
+    pub fn as_written(&self, parameters: &[Parameter], frame: &Frame) -> Option<Arc<Variant>> {
+        let (backend, pipeline) = self.compiler.as_ref()?;
+        let (pipeline, facts) = (lock(pipeline), self.facts(parameters, frame));
+        if self.options.variants == Variants::Fixed
+            || !self.options.scheduling.can_fall_back(&pipeline)
+        {
+            return None;
+        }
+        if let Some(variant) = lock(&self.written).get(&facts) {
+            return Some(variant.clone());
+        }
+        let variant = self.build(&**backend, &pipeline, &facts).ok()?;
+        lock(&self.written).insert(facts, variant.clone());
+        Some(variant)
+    }
+
+    fn build(
+        &self,
+        backend: &dyn Backend,
+        pipeline: &Pipeline,
+        facts: &Facts,
+    ) -> Result<Arc<Variant>> {
+        let Built { code, imports } = backend.build(pipeline, facts, &self.options)?;
+        let hooks = self.options.host.link(&imports, self.count() as u64)?;
+        Ok(Arc::new(Variant { code, hooks }))
+    }
+
     pub fn count(&self) -> usize {
-        lock(&self.compiled).len()
+        let written = lock(&self.written).len();
+        lock(&self.compiled).len() + written
     }
 
     /// What the best code for these arguments assumes. Declared facts come first.

@@ -32,7 +32,7 @@ mod work;
 pub use tune::{Progress, Tuner};
 
 use crate::Target;
-use crate::ir::{Func, Level, LoopKind, Pipeline};
+use crate::ir::{Definition, Func, Level, LoopKind, Op, Pipeline, Source};
 use crate::lower::Facts;
 use crate::timings::timed;
 use choices::Choices;
@@ -54,7 +54,19 @@ pub enum Scheduling {
     File,
 }
 
+/// A pipeline that inlines to more than this takes too long to compile as it is written.
+const LARGEST_FALLBACK: u64 = 1 << 18;
+
 impl Scheduling {
+    /// Whether this replaces the pipeline's schedule, and that one is practical too.
+    pub(crate) fn can_fall_back(self, pipeline: &Pipeline) -> bool {
+        self.replaces(pipeline) && pipeline.inlined_size() <= LARGEST_FALLBACK
+    }
+
+    fn replaces(self, pipeline: &Pipeline) -> bool {
+        self == Scheduling::Automatic || (self == Scheduling::FileIfAny && !pipeline.is_scheduled())
+    }
+
     /// The pipeline with the schedule that this asks for.
     pub fn apply<'a>(
         self,
@@ -62,17 +74,36 @@ impl Scheduling {
         facts: &Facts,
         target: &Target,
     ) -> Cow<'a, Pipeline> {
-        match self {
-            Scheduling::File => Cow::Borrowed(pipeline),
-            Scheduling::FileIfAny if pipeline.is_scheduled() => Cow::Borrowed(pipeline),
-            _ => Cow::Owned(timed("schedule", || {
-                automatic(pipeline, facts, target, &Choices::default()).0
-            })),
+        if !self.replaces(pipeline) {
+            return Cow::Borrowed(pipeline);
         }
+        Cow::Owned(timed("schedule", || automatic(pipeline, facts, target, &Choices::default()).0))
     }
 }
 
 impl Pipeline {
+    /// The most nodes in any stage once its inlined Funcs are written out, sharing nothing.
+    fn inlined_size(&self) -> u64 {
+        let mut sizes = Vec::<u64>::new();
+        for func in &self.funcs {
+            let mut size = 0u64;
+            self.exprs.walk(func.stages.iter().flat_map(Definition::expressions), |_, node| {
+                let inlined = match node.op {
+                    Op::Read(Source::Func(read), _)
+                        if self[read].schedule.compute == Level::Inline =>
+                    {
+                        sizes.get(read.index())
+                    }
+                    _ => None,
+                };
+                size = size.saturating_add(inlined.copied().unwrap_or(1));
+                true
+            });
+            sizes.push(size);
+        }
+        sizes.into_iter().max().unwrap_or(0)
+    }
+
     /// Whether its author said anything about how to compute it. Bounds and estimates do not count.
     pub fn is_scheduled(&self) -> bool {
         self.funcs.iter().any(|func| {

@@ -65,7 +65,8 @@ fn a_loop_that_steps_through_memory_does_not_poll_but_the_one_round_it_does() {
         let b = Builder::default();
         let (at, input) = (&b.vars(["x", "y"])[..rank], b.input("input", Type::U8, rank));
         let out = b.func("out", at, &[input.at(at) + 1]);
-        let code = backend::llvm_ir(&b.finish(&[&out]), &Options::default()).unwrap();
+        let options = Options { scheduling: hlpipe::Scheduling::File, ..Options::default() };
+        let code = backend::llvm_ir(&b.finish(&[&out]), &options).unwrap();
         assert_eq!(code.contains("load atomic"), rank == 2, "{code}");
     }
 }

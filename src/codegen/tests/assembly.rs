@@ -202,7 +202,7 @@ fn gathers() {
             vec![sketch.define(Type::F32.with_lanes(8), gather)]
         },
     );
-    selects(&lookup, &[(AVX2, "vpextrq", 28), (SAPPHIRE, "vpgatherdd", 8), (NEON, "ld1", 31)]);
+    selects(&lookup, &[(AVX2, "sarq", 24), (SAPPHIRE, "vpgatherdd", 8), (NEON, "ld1", 31)]);
 }
 
 #[test]

@@ -99,7 +99,8 @@ impl CodeCache {
         self.shrink_to(room)?;
         let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.folder)?;
         file.write_all(&bytes)?;
-        Ok(drop(file.persist(self.path(key))?))
+        file.persist(self.path(key))?;
+        Ok(())
     }
 
     fn shrink_to(&self, bytes: u64) -> io::Result<()> {

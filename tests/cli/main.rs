@@ -71,6 +71,7 @@ impl Folder {
     }
 
     /// Runs any program.
+    #[cfg(feature = "llvm")]
     fn run(&self, line: &str) -> Outcome {
         self.run_with(words(line))
     }

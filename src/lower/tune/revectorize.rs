@@ -6,6 +6,7 @@ use crate::ir::{Expr, Exprs, Op, Substitution, Var};
 use crate::lower::slope::Slopes;
 use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, map_stmts, visit};
 use crate::lower::storage::Storages;
+use crate::lower::unroll::MOST_LANES;
 
 /// Stores that lie up to this many elements apart still fill vectors once they are interleaved.
 const WIDEST_INTERLEAVE: i128 = 4;
@@ -71,7 +72,7 @@ pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each:
         natural = natural.max(registers * target.vector_bytes() / most);
     }
     let iterations = exprs.sub(each.end, each.start);
-    let factor = (natural / lanes)
+    let factor = (natural.min(MOST_LANES) / lanes)
         .min(exprs.upper_bound(iterations).clamp(1, natural as i128) as usize)
         .max(1);
     if factor * lanes >= 4 { 1 << factor.ilog2() } else { 1 }

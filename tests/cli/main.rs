@@ -5,6 +5,7 @@ mod aot;
 mod arrays;
 mod cases;
 mod commands;
+#[cfg(feature = "llvm")]
 mod measurements;
 mod npy;
 #[cfg(feature = "image")]

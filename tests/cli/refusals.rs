@@ -64,7 +64,7 @@ fn bad_shapes_are_explained() {
         ("--extent input=5,3", "is 4,3"),
         ("--stride input=1,2", "overlap"),
         ("--min input=2147483647,0", "must fit in an i32"),
-        ("--max-memory 20", "--max-memory"),
+        ("--extent out=4,3 --max-memory 20", "--max-memory"),
     ] {
         refused(
             &prepared(),

@@ -42,7 +42,7 @@ fn selects(program: &Program, expectations: &[(&str, &str, usize)]) {
         let text = assembly_text(program, &target(name)).unwrap();
         let lines = text.lines().skip_while(|line| !line.starts_with(".LBB0_"));
         let lines =
-            lines.filter(|line| line.starts_with('\t') && !line[1..].starts_with(['.', '#']));
+            lines.filter(|line| line.starts_with('\t') && !line[1..].starts_with(['.', '#', '/']));
         let mnemonics = lines.filter_map(|line| line.split_whitespace().next());
         let body: Vec<_> = mnemonics.take_while(|&word| !["jl", "b.lt"].contains(&word)).collect();
         assert!(body.contains(&mnemonic) && body.len() <= most, "{name}: {body:?}\n{text}");

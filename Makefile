@@ -7,7 +7,7 @@ TOOLS := target/python-tools
 ARM_RUST := target/aarch64-rust
 ARM_RUNTIME := target/aarch64-runtime
 
-.PHONY: build demo test test-without-llvm test-all test-halide lint bench data llvm python
+.PHONY: build demo test test-without-llvm test-all test-gpu test-halide lint bench data llvm python
 
 build: llvm
 	cargo build --release --locked
@@ -24,11 +24,16 @@ test-without-llvm:
 	cargo test --locked --no-default-features
 
 # Also the tests that need a heavy install.
-test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
+test-all: test test-without-llvm test-gpu $(ARM_RUNTIME)/hlpipe_runtime.o
 	@$(INSTALL) cmake qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	cp Cargo.lock examples/rust
 	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step
 	cargo test --locked --test cli -- --ignored aot:: on_aarch64
+
+# Runs kernels on drivers that need no GPU.
+test-gpu: llvm python
+	@$(INSTALL) ocl-icd-libopencl1 libvulkan1 mesa-vulkan-drivers
+	scripts/with-gpu-tools cargo test --locked --test gpu
 
 # Links our libraries with Halide's headers, runtime and RunGen, which it installs.
 test-halide: llvm python

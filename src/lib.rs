@@ -39,6 +39,7 @@
 //! | Supply threads, memory, extern functions or a tracer | [`Host`] |
 //! | Make a library for C, or compile in a build script | [`aot`] |
 //! | Run without LLVM, or store portable code | [`bytecode`] |
+//! | Keep buffers on a GPU between calls | [`DeviceBuffer`], [`Call::keep_on_device`] |
 //! | Cancel a run | [`Call::run_until`] |
 //! | Keep code on disk for the next process | [`CodeCache`] |
 //! | Find what is slow to run, or to compile | [`Options::profile`], [`Timings`] |
@@ -59,6 +60,7 @@ mod compiled;
 mod description;
 mod error;
 mod frontend;
+pub mod gpu;
 pub mod host;
 pub mod ir;
 #[cfg(feature = "llvm")]
@@ -74,14 +76,15 @@ mod timings;
 pub use buffer::{Buffer, Element, Scalar, Shape, View, ViewMut};
 pub use code_cache::CodeCache;
 pub use compiled::{
-    Arg, Args, Backend, Built, Call, Code, Compiled, FuncProfile, Options, Outputs, Precompiled,
-    Profile, Region, Variants, loop_nest,
+    Arg, Args, Backend, Built, Call, Code, Compiled, DeviceArg, DeviceBuffer, FuncProfile, Options,
+    Outputs, Precompiled, Profile, Region, Variants, loop_nest,
 };
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use host::Host;
 pub use ir::{Dimension, Kind, Pipeline, Type};
+pub use runtime::device::GpuApi;
 pub use schedule::Scheduling;
 pub use signature::{Parameter, Role};
-pub use target::{Features, GpuApi, Target};
+pub use target::{Features, Target};
 pub use timings::Timings;

@@ -1,7 +1,9 @@
 //! Encodes what a [`Program`](crate::ir::Program) asks of the runtime, as `Context::service` takes it.
 
+use crate::ir::kernel::DeviceOp;
 use crate::ir::program::{ImportId, Piece, Service, type_code};
 use crate::runtime::abi::{self, Request};
+use crate::runtime::device::Step;
 
 /// The request for a service whose arguments take this many words.
 ///
@@ -10,7 +12,7 @@ use crate::runtime::abi::{self, Request};
 pub fn service(service: &Service, words: usize) -> Vec<u8> {
     let start = |request| Writer::new(request, words);
     let writer = match service {
-        Service::Allocate | Service::Free | Service::Activity { .. } => {
+        Service::Allocate | Service::Free | Service::Activity { .. } | Service::Kernel(_) => {
             panic!("{service:?} is not a request")
         }
         Service::Print(pieces) => start(Request::Print).pieces(pieces),
@@ -28,6 +30,22 @@ pub fn service(service: &Service, words: usize) -> Vec<u8> {
             start(Request::Remember).size(*slot).number(u32::from(*evictable))
         }
         Service::DebugToFile { path } => start(Request::DebugToFile).text(path),
+        Service::Device(op) => {
+            use DeviceOp::*;
+            let (step, code) = match op {
+                Load(code) => (Step::Load, &code[..]),
+                Adopt => (Step::Adopt, &[][..]),
+                Declare => (Step::Declare, &[][..]),
+                Discard => (Step::Discard, &[][..]),
+                Acquire => (Step::Acquire, &[][..]),
+                Release => (Step::Release, &[][..]),
+                Launch => (Step::Launch, &[][..]),
+                Finish => (Step::Finish, &[][..]),
+            };
+            let mut writer = start(Request::Device).number(step as u32);
+            writer.body.extend(code);
+            writer
+        }
     };
     writer.finish()
 }

@@ -1,7 +1,7 @@
 //! The machine that code is made for, in Halide's spelling.
 
 use crate::runtime::cpu;
-use crate::{Error, Result};
+use crate::{Error, GpuApi, Result};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
@@ -45,14 +45,6 @@ pub struct Features {
     pub arm_dot_prod: bool,
     /// Every float operation is IEEE, neither fused nor reordered.
     pub strict_float: bool,
-}
-
-/// How a GPU is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum GpuApi {
-    Cuda,
-    OpenCl,
-    Vulkan,
 }
 
 /// Halide's name for each platform, and LLVM's.

@@ -35,7 +35,8 @@ pub fn interface(
         Datum::U32(u32::from(*has_user_context)),
     ]);
     let parameters = parameters.iter().map(|(parameter, _)| scalar_type(parameter)).collect();
-    Interface { name: name.into(), parameters, metadata, runner: "hlpipe_run_1", pipeline }
+    let runner = if targets[0].gpu.is_some() { "hlpipe_run_gpu_1" } else { "hlpipe_run_1" };
+    Interface { name: name.into(), parameters, metadata, runner, pipeline }
 }
 
 /// Halide's `halide_filter_argument_t`.

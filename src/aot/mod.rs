@@ -22,7 +22,7 @@ pub use rust::build;
 use crate::codegen::object::{Contents, Format, Variant};
 use crate::ir::Program;
 use crate::lower::{self, Facts};
-use crate::{Error, Pipeline, Result, Scheduling, Target};
+use crate::{Error, GpuApi, Pipeline, Result, Scheduling, Target};
 use signature::Signature;
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -60,6 +60,10 @@ pub enum Output {
     Stmt,
     /// Its schedule, as Halide's directives.
     Schedule,
+    /// The kernels as CUDA would get them.
+    Ptx,
+    /// The kernels as Vulkan would get them, or OpenCL if the target names it.
+    Spirv,
 }
 
 /// An output, under the name that Halide gives it.
@@ -121,11 +125,11 @@ fn rank(mut targets: Vec<Target>) -> Result<Vec<Target>> {
     // These choose the signature and the contents of the files, or the results.
     let shared = |target: &Target| {
         let words = ["user_context", "no_runtime", "strict_float"];
-        (target.platform(), words.map(|word| target.has(word)))
+        (target.platform(), target.gpu, words.map(|word| target.has(word)))
     };
     if let Some(other) = targets.iter().find(|other| shared(other) != shared(&targets[0])) {
         return Err(Error::Invalid(format!(
-            "{} and {other} cannot share a library: they must agree in their platform, and in \
+            "{} and {other} cannot share a library: they must agree in their platform and GPU, and in \
              user_context, no_runtime and strict_float",
             targets[0]
         )));
@@ -151,6 +155,8 @@ impl Library<'_> {
             (Output::Llvm, _) => "ll",
             (Output::Stmt, _) => "stmt",
             (Output::Schedule, _) => "schedule",
+            (Output::Ptx, _) => "ptx",
+            (Output::Spirv, _) => "spv",
         };
         let file = format!("{name}.{extension}");
         let contents = match output {
@@ -166,14 +172,23 @@ impl Library<'_> {
             Output::Llvm => self.text(Format::Llvm)?,
             Output::Stmt => lower::loop_nest(&self.scheduled[0], &self.facts, target)?.into(),
             Output::Schedule => self.scheduled[0].schedule_text().into(),
+            Output::Ptx => self.kernels(GpuApi::Cuda)?,
+            Output::Spirv if target.gpu == Some(GpuApi::OpenCl) => self.kernels(GpuApi::OpenCl)?,
+            Output::Spirv => self.kernels(GpuApi::Vulkan)?,
         };
         Ok(File { name: file, contents })
     }
 
-    fn signature(&self) -> Result<Signature> {
-        if let Some(target) = self.targets.iter().find(|target| target.gpu.is_some()) {
-            return Err(Error::Unsupported(format!("a library for a GPU, as {target} asks")));
+    fn kernels(&self, api: GpuApi) -> Result<Vec<u8>> {
+        let mut target = self.targets[0].clone();
+        target.gpu = Some(api);
+        match &lower::kernels(&self.scheduled[0], &self.facts, &target)?[..] {
+            [] => Err(Error::Invalid("the schedule puts nothing on a GPU".into())),
+            kernels => crate::gpu::compile(kernels, &target),
         }
+    }
+
+    fn signature(&self) -> Result<Signature> {
         Signature::new(self.pipeline, &self.targets[0])
     }
 

@@ -60,6 +60,20 @@ typedef struct halide_buffer_t {
     void *padding;
 } halide_buffer_t;
 
+/* Keeps a buffer that has host memory on a GPU between calls. Each first takes the user context. */
+struct halide_device_interface_t {
+    int (*device_malloc)(void *, halide_buffer_t *, const struct halide_device_interface_t *);
+    int (*device_free)(void *, halide_buffer_t *);
+    int (*device_sync)(void *, halide_buffer_t *);
+    void (*device_release)(void *, const struct halide_device_interface_t *);
+    int (*copy_to_host)(void *, halide_buffer_t *);
+    int (*copy_to_device)(void *, halide_buffer_t *, const struct halide_device_interface_t *);
+};
+
+const struct halide_device_interface_t *halide_cuda_device_interface(void);
+const struct halide_device_interface_t *halide_opencl_device_interface(void);
+const struct halide_device_interface_t *halide_vulkan_device_interface(void);
+
 enum halide_error_code_t {
     halide_error_code_success = 0,
     halide_error_code_generic_error = -1,
@@ -75,15 +89,18 @@ enum halide_error_code_t {
     halide_error_code_out_of_memory = -11,
     halide_error_code_buffer_argument_is_null = -12,
     halide_error_code_debug_to_file_failed = -13,
+    halide_error_code_device_malloc_failed = -16,
     halide_error_code_unaligned_host_ptr = -24,
     halide_error_code_bad_fold = -25,
     halide_error_code_fold_factor_too_small = -26,
     halide_error_code_requirement_failed = -27,
     halide_error_code_buffer_extents_negative = -28,
+    halide_error_code_gpu_device_error = -29,
     halide_error_code_trace_failed = -30,
     halide_error_code_specialize_fail = -31,
     halide_error_code_host_is_null = -34,
     halide_error_code_bad_extern_fold = -35,
+    halide_error_code_incompatible_device_interface = -42,
     halide_error_code_bad_dimensions = -43,
     halide_error_code_device_dirty_with_no_device_support = -44,
     halide_error_code_storage_bound_too_small = -45,

@@ -7,6 +7,7 @@
 #[macro_use]
 mod hook;
 
+mod device;
 mod memory;
 mod messages;
 mod run;

@@ -1,9 +1,10 @@
 //! What `NAME_argv` calls. `src/aot/exports.rs` writes the constants that these structures read.
 
 use crate::hook::{UserContext, in_context};
-use crate::runtime::abi::{Descriptor, ElementType, Entry, code};
+use crate::runtime::abi::{DEVICE_DIRTY, Descriptor, ElementType, Entry, HOST_DIRTY, code};
+use crate::runtime::device::{SUPPORT, Support};
 use crate::runtime::{Failure, Hooks, Resources, Runtime, Scratch, TraceEvent, cpu};
-use crate::{memory, messages, threads, trace};
+use crate::{device, memory, messages, threads, trace};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -50,8 +51,6 @@ struct Argument {
 
 const SCALAR: i32 = 0;
 const OUTPUT: i32 = 2;
-const HOST_DIRTY: u64 = 1;
-const DEVICE_DIRTY: u64 = 2;
 
 /// What a pipeline keeps between calls.
 struct State {
@@ -68,19 +67,13 @@ weak! {
     /// The number changes with anything that generated code assumes of the runtime.
     fn hlpipe_run_1(pipeline: &Pipeline, argv: *const *mut c_void) -> c_int {
         // SAFETY: the caller passes an argument for each that the metadata lists, or nulls.
-        unsafe {
-            let first = argv.as_ref().filter(|_| pipeline.has_user_context != 0);
-            let context = first.and_then(|first| first.cast::<UserContext>().as_ref().copied());
-            in_context(context.unwrap_or_default(), || match pipeline.run(argv) {
-                Ok(()) => 0,
-                Err(failure) => {
-                    if let Failure::Error { message, .. } = &failure {
-                        messages::error(message);
-                    }
-                    failure.code()
-                }
-            })
-        }
+        unsafe { pipeline.call(argv, None) }
+    }
+
+    /// For a pipeline whose target has a GPU. The linker drops the drivers unless this is used.
+    fn hlpipe_run_gpu_1(pipeline: &Pipeline, argv: *const *mut c_void) -> c_int {
+        // SAFETY: likewise.
+        unsafe { pipeline.call(argv, Some(SUPPORT)) }
     }
 
     fn halide_memoization_cache_evict(_context: UserContext, key: u64) {
@@ -100,8 +93,31 @@ weak! {
 
 impl Pipeline {
     /// # Safety
+    /// As for [`Pipeline::run`].
+    unsafe fn call(&self, argv: *const *mut c_void, devices: Option<Support>) -> c_int {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let first = argv.as_ref().filter(|_| self.has_user_context != 0);
+            let context = first.and_then(|first| first.cast::<UserContext>().as_ref().copied());
+            in_context(context.unwrap_or_default(), || match self.run(argv, devices) {
+                Ok(()) => 0,
+                Err(failure) => {
+                    if let Failure::Error { message, .. } = &failure {
+                        messages::error(message);
+                    }
+                    failure.code()
+                }
+            })
+        }
+    }
+
+    /// # Safety
     /// `argv` is null, or holds for each argument null or its address. Buffers are as they say.
-    unsafe fn run(&self, argv: *const *mut c_void) -> Result<(), Failure> {
+    unsafe fn run(
+        &self,
+        argv: *const *mut c_void,
+        devices: Option<Support>,
+    ) -> Result<(), Failure> {
         if argv.is_null() {
             return Err(Failure::new(code::BUFFER_IS_NULL, "the arguments are a null pointer"));
         }
@@ -112,7 +128,9 @@ impl Pipeline {
             declared.iter().zip(slice::from_raw_parts(argv, count).iter().copied())
         };
         // SAFETY: the caller's promise.
-        arguments.clone().try_for_each(|(argument, given)| unsafe { argument.check(given) })?;
+        arguments.clone().try_for_each(|(argument, given)| unsafe {
+            argument.check(given, devices.is_some())
+        })?;
 
         let State { entry, scratch } = self.state();
         let entry = entry.ok_or_else(|| {
@@ -124,7 +142,7 @@ impl Pipeline {
             Scratch::new(&Resources { allocator, ..RESOURCES.clone() })
         });
         let (scratch, hooks) =
-            (temporary.as_ref().unwrap_or(scratch), Calls(ptr::from_ref(self).addr()));
+            (temporary.as_ref().unwrap_or(scratch), Calls(ptr::from_ref(self).addr(), devices));
         // SAFETY: the caller's promise. The code checks everything else itself.
         let call = |context| unsafe { entry(context, argv.cast()) };
         RUNTIME.run_in(scratch, &hooks, &AtomicBool::new(false), call)?;
@@ -132,7 +150,7 @@ impl Pipeline {
         for (_, output) in arguments.filter(|(argument, _)| argument.kind == OUTPUT) {
             // SAFETY: it is a descriptor, since the run accepted it.
             let output = unsafe { &mut *output.cast::<Descriptor>() };
-            if output.device != 0 {
+            if output.device != 0 && output.flags & DEVICE_DIRTY == 0 {
                 output.flags |= HOST_DIRTY;
             }
         }
@@ -171,7 +189,7 @@ impl Argument {
     ///
     /// # Safety
     /// The pointer is null, or to an argument of this kind.
-    unsafe fn check(&self, given: *const c_void) -> Result<(), Failure> {
+    unsafe fn check(&self, given: *const c_void, has_gpu: bool) -> Result<(), Failure> {
         // SAFETY: the caller's promise.
         let buffer = (self.kind != SCALAR).then(|| unsafe { given.cast::<Descriptor>().as_ref() });
         let (code, fault) = match buffer.flatten() {
@@ -179,7 +197,9 @@ impl Argument {
             Some(buffer) if buffer.dims.is_null() && buffer.rank > 0 => {
                 (code::BAD_DIMENSIONS, "has a null pointer for its dimensions")
             }
-            Some(buffer) if buffer.flags & DEVICE_DIRTY != 0 => {
+            Some(buffer)
+                if buffer.flags & DEVICE_DIRTY != 0 && !(has_gpu && device::is_ours(buffer)) =>
+            {
                 (code::DEVICE_DIRTY, "is dirty on a device; copy it to the host first")
             }
             _ => return Ok(()),
@@ -192,7 +212,7 @@ impl Argument {
 }
 
 /// The calls that one pipeline, which has this address, makes of the program.
-struct Calls(usize);
+struct Calls(usize, Option<Support>);
 
 impl Hooks for Calls {
     fn program(&self) -> u64 {
@@ -205,6 +225,10 @@ impl Hooks for Calls {
 
     unsafe fn import(&self, _: usize, _: &[u64]) -> Result<u64, Failure> {
         unreachable!("an object calls its imports by name")
+    }
+
+    fn devices(&self) -> Option<Support> {
+        self.1
     }
 
     fn print(&self, text: &str) {

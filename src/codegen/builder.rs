@@ -79,6 +79,25 @@ impl<'a, 'c> Builder<'a, 'c> {
     ) -> Self {
         let signature = signature(context, Some(Type::I32), parameters.iter().copied());
         let function = module.add_function(symbol, signature, None);
+        let builder = Builder::start(context, module, machine, function);
+        builder.add_attributes(&["nounwind"]);
+        let mut settings = vec![("tune-cpu", &*machine.tuning)];
+        // On Windows, LLVM probes the stack without being asked.
+        settings.extend((!machine.target.has("windows")).then_some(("probe-stack", "inline-asm")));
+        for (key, value) in settings {
+            let attribute = context.create_string_attribute(key, value);
+            function.add_attribute(AttributeLoc::Function, attribute);
+        }
+        builder
+    }
+
+    /// Starts the body of a function that is declared.
+    pub fn start(
+        context: &'c Context,
+        module: &'a Module<'c>,
+        machine: &'a Machine<'a>,
+        function: FunctionValue<'c>,
+    ) -> Self {
         let (llvm, prologue) = (context.create_builder(), context.create_builder());
         let builder = Builder {
             context,
@@ -90,15 +109,6 @@ impl<'a, 'c> Builder<'a, 'c> {
             scratch: Cell::new(None),
             streams: Cell::new(false),
         };
-
-        builder.add_attributes(&["nounwind"]);
-        let mut settings = vec![("tune-cpu", &*machine.tuning)];
-        // On Windows, LLVM probes the stack without being asked.
-        settings.extend((!machine.target.has("windows")).then_some(("probe-stack", "inline-asm")));
-        for (key, value) in settings {
-            let attribute = context.create_string_attribute(key, value);
-            function.add_attribute(AttributeLoc::Function, attribute);
-        }
 
         let (first, body) = (builder.block(), builder.block());
         builder.prologue.position_at_end(first);

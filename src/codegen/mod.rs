@@ -17,6 +17,8 @@ pub mod object;
 mod parts;
 mod plan;
 mod poll;
+#[cfg(feature = "gpu")]
+pub(crate) mod ptx;
 mod reduce;
 mod shuffle;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What a caller passes, and how it is matched with what the pipeline takes.
 
+use super::DeviceArg;
 use crate::Result;
 use crate::buffer::{Buffer, Element, Scalar, Shape, Strided, View, ViewMut, Writable};
 use crate::signature::{Parameter, Role, position};
@@ -44,6 +45,7 @@ pub enum Arg<'a> {
     /// A buffer that the call keeps.
     Buffer(Buffer),
     Region(Region),
+    Device(DeviceArg<'a>),
 }
 
 /// The part of an output that is wanted. The call allocates it, with any padding that the schedule
@@ -102,12 +104,13 @@ impl Arg<'_> {
             Arg::Scalar(scalar) if is_scalar => (scalar.ty(), 0),
             Arg::Scalar(_) => return Err(parameter.error("was given a scalar")),
             _ if is_scalar => return Err(parameter.error("was given a buffer")),
-            Arg::View(_) if parameter.role == Role::Output => {
+            Arg::View(_) | Arg::Device(DeviceArg::Shared(_)) if parameter.role == Role::Output => {
                 return Err(parameter.error("was given a read-only buffer; pass it with `&mut`"));
             }
             Arg::View(view) => (view.ty(), view.shape().rank()),
             Arg::ViewMut(view) => (view.ty(), view.shape().rank()),
             Arg::Buffer(buffer) => (buffer.ty(), buffer.shape().rank()),
+            Arg::Device(buffer) => (buffer.host.ty(), buffer.host.shape().rank()),
             Arg::Region(region) => (parameter.ty, region.extents.len()),
         };
         if ty != parameter.ty {
@@ -124,6 +127,7 @@ impl Arg<'_> {
             Arg::View(view) => Some(view.view()),
             Arg::ViewMut(view) => Some(view.view()),
             Arg::Buffer(buffer) => Some(buffer.view()),
+            Arg::Device(buffer) => Some(buffer.host.view()),
             Arg::Scalar(_) | Arg::Region(_) => None,
         }
     }
@@ -132,6 +136,7 @@ impl Arg<'_> {
         match self {
             Arg::ViewMut(view) => Some(view.view_mut()),
             Arg::Buffer(buffer) => Some(buffer.view_mut()),
+            Arg::Device(buffer) => Some(buffer.get_mut()?.host.view_mut()),
             Arg::Scalar(_) | Arg::View(_) | Arg::Region(_) => None,
         }
     }

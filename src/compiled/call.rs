@@ -1,8 +1,9 @@
 //! A pipeline together with its arguments.
 
+use super::device::reside;
 use super::frame::Frame;
 use super::variants::Variant;
-use super::{Arg, Compiled, Variants};
+use super::{Arg, Compiled, DeviceArg, DeviceBuffer, Variants};
 use crate::buffer::{Buffer, Element, Shape, Strided, View, ViewMut};
 use crate::ir::ArgumentId;
 use crate::lower::Facts;
@@ -27,6 +28,7 @@ pub struct Call<'a> {
     /// Absent if a change of argument may need other code.
     variant: Option<Arc<Variant>>,
     has_bool_outputs: bool,
+    has_device_buffers: bool,
 }
 
 /// The buffers that a call owned, each showing the part that was asked for.
@@ -42,7 +44,8 @@ impl<'a> Call<'a> {
         let frame = Frame::new(&compiled.parameters, &args)?;
         let variant = Some(compiled.variants.select(&compiled.parameters, &frame)?);
         let has_bool_outputs = compiled.outputs().any(|i| compiled.parameters[i].ty.is_bool());
-        Ok(Call { compiled, args, wanted, frame, variant, has_bool_outputs })
+        let has_device_buffers = args.iter().any(|arg| matches!(arg, Arg::Device(_)));
+        Ok(Call { compiled, args, wanted, frame, variant, has_bool_outputs, has_device_buffers })
     }
 
     /// Runs the pipeline. After a failure, outputs may be partly written.
@@ -57,6 +60,12 @@ impl<'a> Call<'a> {
             Some(variant) => variant,
             absent => absent.insert(compiled.variants.select(&compiled.parameters, frame)?),
         };
+        // Code for the CPU alone knows of no device.
+        if self.has_device_buffers && compiled.variants.options.target.gpu.is_none() {
+            for (arg, parameter) in self.args.iter().zip(&compiled.parameters) {
+                arg.bring_to_host(parameter.role == Role::Output)?;
+            }
+        }
         // SAFETY: the frame describes `self.args`, whose outputs are exclusive.
         let call =
             |variant: &Variant, frame: &mut Frame| unsafe { compiled.call(variant, frame, cancel) };
@@ -93,9 +102,25 @@ impl<'a> Call<'a> {
             _ => self.compiled.variants.options.variants != Variants::PerShape,
         };
         self.frame.set(index, &arg)?;
+        self.has_device_buffers |= matches!(arg, Arg::Device(_));
         self.args[index] = arg;
         self.wanted.retain(|(other, _)| *other != index);
         self.variant.take_if(|_| !keeps_variant);
+        Ok(())
+    }
+
+    /// Turns each buffer that the call owns into a [`DeviceBuffer`], if the target has a GPU.
+    pub fn keep_on_device(&mut self) -> Result<()> {
+        let Some(api) = self.compiled.variants.options.target.gpu else { return Ok(()) };
+        self.has_device_buffers = true;
+        for (index, arg) in self.args.iter_mut().enumerate() {
+            let Arg::Buffer(buffer) = arg else { continue };
+            let resident = reside(api, buffer)?;
+            if let Arg::Buffer(host) = std::mem::replace(arg, Arg::Region(Default::default())) {
+                *arg = DeviceBuffer { host, resident }.into();
+            }
+            self.frame.set(index, arg)?;
+        }
         Ok(())
     }
 
@@ -103,6 +128,7 @@ impl<'a> Call<'a> {
     pub fn buffer(&self, name: &str) -> Result<View<'_>> {
         let index = position(&self.compiled.parameters, name)?;
         let parameter = &self.compiled.parameters[index];
+        self.args[index].bring_to_host(false)?;
         let view = self.args[index].view().ok_or_else(|| parameter.error("is not a buffer"))?;
         present(view, index, &self.wanted)
     }
@@ -111,6 +137,7 @@ impl<'a> Call<'a> {
     pub fn buffer_mut(&mut self, name: &str) -> Result<ViewMut<'_>> {
         let index = position(&self.compiled.parameters, name)?;
         let refusal = || self.compiled.parameters[index].error("was not given a writable buffer");
+        self.args[index].bring_to_host(true)?;
         present(self.args[index].view_mut().ok_or_else(refusal)?, index, &self.wanted)
     }
 
@@ -135,6 +162,10 @@ impl<'a> Call<'a> {
         let mut outputs = Outputs { parameters: Vec::new(), buffers: Vec::new() };
         for (index, arg) in self.args.into_iter().enumerate() {
             let parameter = &self.compiled.parameters[index];
+            let arg = match arg {
+                Arg::Device(DeviceArg::Owned(buffer)) => Arg::Buffer(buffer.into_buffer()?),
+                other => other,
+            };
             if let (Arg::Buffer(buffer), Role::Output) = (arg, parameter.role) {
                 outputs.parameters.push(parameter.clone());
                 outputs.buffers.push(present(buffer, index, &self.wanted)?);

@@ -2,9 +2,9 @@
 
 use super::Arg;
 use crate::Result;
-use crate::buffer::Shape;
-use crate::ir::Dimension;
+use crate::buffer::{Shape, View};
 use crate::ir::program::type_code;
+use crate::ir::{Dimension, Type};
 use crate::runtime::abi::{Descriptor, Dim, ElementType};
 use crate::signature::{Parameter, Role};
 use std::ffi::c_void;
@@ -46,13 +46,17 @@ impl Frame {
             (Arg::Scalar(scalar), _) => self.slots[index] = Slot::Scalar(scalar.bits()),
             _ => unreachable!("every other argument has a view"),
         }
+        if let Slot::Buffer(descriptor, _) = &mut self.slots[index] {
+            descriptor.device =
+                if let Arg::Device(buffer) = arg { buffer.resident.handle() } else { 0 };
+        }
         Ok(())
     }
 
     /// Takes away a buffer's memory, which makes the call a bounds query about it.
     pub fn ask_about(&mut self, index: usize) {
         if let Slot::Buffer(descriptor, _) = &mut self.slots[index] {
-            descriptor.host = ptr::null_mut();
+            (descriptor.host, descriptor.device) = (ptr::null_mut(), 0);
         }
     }
 
@@ -96,17 +100,27 @@ impl Slot {
         if parameter.role == Role::Scalar {
             return Slot::Scalar(0);
         }
-        let descriptor = Descriptor {
-            device: 0,
-            device_interface: ptr::null(),
-            host: ptr::null_mut(),
-            flags: 0,
-            ty: ElementType::from_bits(type_code(parameter.ty)),
-            rank: parameter.rank as i32,
-            dims: ptr::null_mut(),
-            padding: ptr::null_mut(),
-        };
-        Slot::Buffer(descriptor, vec![Dim::default(); parameter.rank])
+        Slot::Buffer(blank(parameter.ty, parameter.rank), vec![Dim::default(); parameter.rank])
+    }
+}
+
+/// Lends a descriptor of a view.
+pub fn describe<R>(view: View, with: impl FnOnce(&Descriptor) -> R) -> R {
+    let mut dims: Vec<Dim> = view.shape().dims().iter().map(|&dim| dim.into()).collect();
+    let (host, blank) = (view.as_ptr().cast_mut(), blank(view.ty(), dims.len()));
+    with(&Descriptor { host, dims: dims.as_mut_ptr(), ..blank })
+}
+
+fn blank(ty: Type, rank: usize) -> Descriptor {
+    Descriptor {
+        device: 0,
+        device_interface: ptr::null(),
+        host: ptr::null_mut(),
+        flags: 0,
+        ty: ElementType::from_bits(type_code(ty)),
+        rank: rank as i32,
+        dims: ptr::null_mut(),
+        padding: ptr::null_mut(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod call;
+mod device;
 mod frame;
 mod options;
 mod precompiled;
@@ -11,6 +12,7 @@ mod variants;
 
 pub use arguments::{Arg, Args, Region};
 pub use call::{Call, Outputs};
+pub use device::{DeviceArg, DeviceBuffer};
 pub use options::{Options, Variants, loop_nest};
 pub use precompiled::Precompiled;
 pub use profile::{FuncProfile, Profile};

@@ -8,6 +8,7 @@ mod associative;
 mod build;
 mod expr;
 mod fold;
+pub mod kernel;
 mod linear;
 mod op;
 mod pipeline;

@@ -4,6 +4,7 @@
 //! instruction where it stands. Types are bools, integers, `f32`, `f64` and handles; `f16` occurs
 //! only as the source or result of a `Cast` or `Reinterpret`, on targets that convert it in hardware.
 
+use super::kernel::{DeviceOp, KernelOp};
 use super::{Math, Prim, Type, id};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -285,6 +286,10 @@ pub enum Service {
     Remember { slot: usize, evictable: bool },
     /// `[descriptor]` writes a buffer to a file, and gives an i32 that is zero on success.
     DebugToFile { path: Arc<str> },
+    /// If this fails, so does the run, and later ones do nothing.
+    Device(DeviceOp),
+    /// Only in a [`Kernel`](super::kernel::Kernel), where no runtime is involved.
+    Kernel(KernelOp),
 }
 
 /// A part of a message.

@@ -2,6 +2,7 @@
 
 use super::stmt::{For, Mode, Stmt, Store, accessed};
 use super::storage::Storages;
+use crate::ir::kernel::KernelOp;
 use crate::ir::program::{Piece, Service};
 use crate::ir::{Expr, Exprs, Op, Pipeline, deeper};
 use std::fmt::Write;
@@ -93,6 +94,9 @@ impl Lister<'_> {
                     if let Piece::Text(text) = piece { text.to_string() } else { "_".into() }
                 };
                 self.line(format!("report {:?}", pieces.iter().map(text).collect::<String>()));
+            }
+            Stmt::Service { service: Service::Kernel(KernelOp::Barrier), .. } => {
+                self.line("barrier")
             }
             Stmt::Service { service, .. } => {
                 self.line(format!("{binding}{service:?}({})", texts.join(", ")))

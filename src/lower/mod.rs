@@ -10,6 +10,7 @@ mod externs;
 mod failure;
 mod flatten;
 mod footprint;
+mod gpu;
 mod inline;
 mod interval;
 pub(crate) mod legality;
@@ -35,6 +36,7 @@ mod tune;
 mod unroll;
 mod widen;
 
+use crate::ir::kernel::Kernel;
 use crate::ir::{ArgumentId, Dimension, Exprs, Pipeline, Program, Var};
 use crate::timings::timed;
 use crate::{Result, Target};
@@ -54,20 +56,27 @@ pub struct Facts {
 
 /// Makes the program that runs `pipeline`, or answers a bounds query if a buffer has no memory.
 pub fn lower(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
-    Ok(Lowered::new(pipeline, facts, target)?.into_program(pipeline))
+    Lowered::new(pipeline, facts, target)?.into_program(pipeline, target)
 }
 
 /// Like [`lower`], but the program also says which Func it is computing.
 pub fn lower_for_profiling(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
     let mut lowered = Lowered::new(pipeline, facts, target)?;
     lowered.body = profile::mark(&lowered.storages, lowered.body);
-    Ok(lowered.into_program(pipeline))
+    lowered.into_program(pipeline, target)
 }
 
 /// The loop nest that [`lower`] makes, as text.
 pub fn loop_nest(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<String> {
-    let Lowered { exprs, storages, body, .. } = Lowered::new(pipeline, facts, target)?;
-    Ok(listing::listing(&exprs, pipeline, &storages, &body))
+    let Lowered { exprs, storages, body, kernels, .. } = Lowered::new(pipeline, facts, target)?;
+    let kernels = kernels.listing(&exprs, pipeline, &storages);
+    Ok(listing::listing(&exprs, pipeline, &storages, &body) + &kernels)
+}
+
+/// The kernels that [`lower`] has a GPU run.
+pub fn kernels(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Vec<Kernel>> {
+    let Lowered { mut exprs, storages, kernels, .. } = Lowered::new(pipeline, facts, target)?;
+    Ok(kernels.place(&mut exprs, pipeline, &storages))
 }
 
 /// A finished loop nest.
@@ -76,6 +85,7 @@ struct Lowered {
     storages: Storages,
     parameters: Vec<Var>,
     body: Block,
+    kernels: gpu::Kernels,
 }
 
 impl Lowered {
@@ -92,8 +102,8 @@ impl Lowered {
             timed("lower: inline", || stage::prepare(exprs, pipeline, &mut inliner))?;
         concurrency::spread_consumers(exprs, pipeline, &mut funcs);
         arguments.requirements.extend(checks);
-        let (queries, mut body) = timed("lower: nest", || {
-            nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments).root()
+        let (mut queries, mut body) = timed("lower: nest", || {
+            nest::Nest::new(exprs, pipeline, &funcs, &mut storages, &arguments, target).root()
         })?;
         arguments.read_elements(exprs, &inliner.entry_reads, &mut body);
 
@@ -105,7 +115,11 @@ impl Lowered {
         });
         let parameters = arguments.parameters.clone();
         let body = timed("lower: assume", || assume::specialize(exprs, body));
-        let body = timed("lower: fix extents", || unroll::fix_extents(exprs, body));
+        let mut body = timed("lower: fix extents", || unroll::fix_extents(exprs, body));
+        let (source, blocks) = ((pipeline, &funcs[..], target), [&mut queries, &mut body]);
+        let kernels = timed("lower: offload", || {
+            gpu::offload(exprs, source, &mut storages, &mut arguments, blocks)
+        })?;
         let body =
             timed("lower: revectorize", || tune::revectorize::join_unrolled(exprs, target, body));
         let body = timed("lower: reblock", || tune::reblock::reblock(exprs, target, body));
@@ -132,11 +146,15 @@ impl Lowered {
             tune::overlap::prefetch_next_rows(exprs, pipeline, &storages, body)
         });
         let body = timed("lower: stream", || tune::stream::stream(exprs, target, &streamed, body));
-        Ok(Lowered { exprs: arena, storages, parameters, body })
+        Ok(Lowered { exprs: arena, storages, parameters, body, kernels })
     }
 
-    fn into_program(self, pipeline: &Pipeline) -> Program {
-        let Lowered { mut exprs, storages, parameters, body } = self;
-        timed("lower: place", || place::place(&mut exprs, pipeline, &storages, &parameters, &body))
+    fn into_program(self, pipeline: &Pipeline, target: &Target) -> Result<Program> {
+        let Lowered { mut exprs, storages, parameters, mut body, kernels } = self;
+        let kernels = kernels.place(&mut exprs, pipeline, &storages);
+        body.splice(0..0, gpu::load(&mut exprs, &kernels, target)?);
+        Ok(timed("lower: place", || {
+            place::place(&mut exprs, pipeline, &storages, &parameters, &body)
+        }))
     }
 }

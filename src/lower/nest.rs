@@ -16,7 +16,7 @@ use crate::ir::{
     Alignment, Expr, ExprMap, Exprs, ExternArgument, FuncId, Level, LoopId, LoopKind, LoopRole, Op,
     Pipeline, Source, Var, deeper,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, Target};
 use rustc_hash::FxHashMap;
 
 pub struct Nest<'a> {
@@ -25,6 +25,8 @@ pub struct Nest<'a> {
     pub funcs: &'a [Realized],
     pub storages: &'a mut Storages,
     pub arguments: &'a Arguments,
+    /// Without one, blocks run in parallel and threads serially.
+    has_gpu: bool,
     /// The Funcs that are computed at each loop.
     pub computed_at: FxHashMap<LoopId, Vec<FuncId>>,
     /// For each Func, whether an extern stage reads it.
@@ -77,6 +79,7 @@ impl<'a> Nest<'a> {
         funcs: &'a [Realized],
         storages: &'a mut Storages,
         arguments: &'a Arguments,
+        target: &Target,
     ) -> Nest<'a> {
         let mut computed_at = FxHashMap::<LoopId, Vec<FuncId>>::default();
         let mut feeds_extern = vec![false; funcs.len()];
@@ -100,6 +103,7 @@ impl<'a> Nest<'a> {
             funcs,
             storages,
             arguments,
+            has_gpu: target.gpu.is_some(),
             computed_at,
             feeds_extern,
             is_fused,
@@ -198,6 +202,8 @@ impl<'a> Nest<'a> {
         funcs.sort();
         funcs.dedup();
         let mode = match leader.scheduled.kind {
+            LoopKind::GpuBlock if self.has_gpu => Mode::Block,
+            LoopKind::GpuThread | LoopKind::GpuLane if self.has_gpu => Mode::Thread,
             LoopKind::Parallel | LoopKind::GpuBlock => Mode::Parallel,
             LoopKind::Vectorized => {
                 Mode::Vector { reduces: leader.scheduled.role == LoopRole::Reduction }
@@ -237,7 +243,7 @@ impl<'a> Nest<'a> {
         };
 
         let start = self.exprs.index(-warm_up.unwrap_or(0));
-        if self.exprs.upper_bound(extent) <= 1 && !may_rewind {
+        if self.exprs.upper_bound(extent) <= 1 && !may_rewind && mode != Mode::Block {
             let runs = self.exprs.lt(start, extent);
             block.extend(when(self.exprs, runs, Bias::Interior, body));
         } else {
@@ -347,7 +353,8 @@ impl<'a> Nest<'a> {
         }
         let is_shared = |l: &crate::ir::Loop| {
             l.role == LoopRole::Reduction
-                && matches!(l.kind, LoopKind::Parallel | LoopKind::GpuBlock)
+                && (matches!(l.kind, LoopKind::Parallel | LoopKind::GpuBlock)
+                    || self.has_gpu && matches!(l.kind, LoopKind::GpuThread | LoopKind::GpuLane))
         };
         let contended = stage.schedule.atomic && stage.schedule.loops.iter().any(is_shared);
         let mut block = binder.setup;

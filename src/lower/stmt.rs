@@ -105,6 +105,10 @@ pub enum Mode {
     /// Serial, and covers only the few iterations at the edges of a partitioned loop.
     Edge,
     Parallel,
+    /// Over the blocks of a GPU, until kernels are outlined.
+    Block,
+    /// Over the threads or lanes of a block, likewise.
+    Thread,
     Unrolled,
     /// If it reduces, several lanes may assign to one element.
     Vector {

@@ -77,6 +77,13 @@ impl Storages {
         Memory::new(self.arrays.len() - 1)
     }
 
+    /// Makes a memory that goes by the name of another.
+    pub fn add_beside(&mut self, other: Memory, ty: Type, backing: Backing) -> Memory {
+        let Array { name, storage, .. } = &self[other];
+        self.arrays.push(Array { name: name.clone(), ty, storage: *storage, backing });
+        Memory::new(self.arrays.len() - 1)
+    }
+
     /// The size of an allocation, if it is small enough for the stack.
     pub fn stack_bytes(&self, exprs: &Exprs, memory: Memory, elements: Expr) -> Option<usize> {
         let bytes =

@@ -71,6 +71,8 @@ pub enum Request {
     DebugToFile,
     /// The position of the import.
     Import,
+    /// The [`Step`](super::device::Step), and then any code that it loads.
+    Device,
 }
 
 /// A part of a message.
@@ -99,6 +101,10 @@ pub struct Descriptor {
     pub dims: *mut Dim,
     pub padding: *mut c_void,
 }
+
+/// The bits of [`Descriptor::flags`] that say which side has the newer copy.
+pub const HOST_DIRTY: u64 = 1;
+pub const DEVICE_DIRTY: u64 = 2;
 
 /// Halide's `halide_dimension_t`.
 #[repr(C)]
@@ -130,7 +136,10 @@ pub mod code {
     pub const OUT_OF_MEMORY: i32 = -11;
     pub const BUFFER_IS_NULL: i32 = -12;
     pub const DEBUG_TO_FILE_FAILED: i32 = -13;
+    pub const DEVICE_MALLOC_FAILED: i32 = -16;
+    pub const GPU_DEVICE_ERROR: i32 = -29;
     pub const TRACE_FAILED: i32 = -30;
+    pub const INCOMPATIBLE_DEVICE: i32 = -42;
     pub const BAD_DIMENSIONS: i32 = -43;
     pub const DEVICE_DIRTY: i32 = -44;
 }

@@ -1,6 +1,7 @@
 //! The state of one run, and the functions through which generated code reaches it.
 
 use super::abi::{Context, Descriptor, Task, code};
+use super::device::{Session, Support};
 use super::locks::Guard;
 use super::profile::Worker;
 use super::request::{self, Service};
@@ -9,8 +10,8 @@ use super::{Failure, Hooks, Runtime, lock, parallel};
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::{ptr, slice};
 
 /// What the threads of one run share.
@@ -20,6 +21,7 @@ pub struct Run<'a> {
     hooks: &'a dyn Hooks,
     cancelled: &'a AtomicBool,
     failure: OnceLock<Failure>,
+    device: Mutex<Session<'static>>,
 }
 
 /// One thread's part in a run, or in one of its parallel loops. Dropping it releases all it holds.
@@ -43,7 +45,14 @@ impl<'a> Run<'a> {
         hooks: &'a dyn Hooks,
         cancelled: &'a AtomicBool,
     ) -> Run<'a> {
-        Run { runtime, scratch, hooks, cancelled, failure: OnceLock::new() }
+        Run {
+            runtime,
+            scratch,
+            hooks,
+            cancelled,
+            failure: OnceLock::new(),
+            device: Mutex::default(),
+        }
     }
 
     /// Whether the run has failed or is cancelled, so that no more work should start.
@@ -117,7 +126,7 @@ impl<'a> Local<'a> {
 
     /// # Safety
     /// The words are what the service says they are.
-    unsafe fn perform(&self, service: Service, words: &[u64]) -> Result<u64, Failure> {
+    unsafe fn perform(&self, service: Service<'static>, words: &[u64]) -> Result<u64, Failure> {
         let Run { runtime, hooks, .. } = self.run;
         match service {
             Service::Print(message) => hooks.print(&message.format(words)),
@@ -147,6 +156,13 @@ impl<'a> Local<'a> {
             // SAFETY: the word is the descriptor of a buffer that is complete.
             Service::DebugToFile { path } => unsafe {
                 hooks.debug_to_file(path, &*(words[0] as *const Descriptor))?;
+            },
+            Service::Device(..) if self.run.has_stopped() => {}
+            // SAFETY: the words are the step's, and the code came with the program.
+            Service::Device(step, code) => unsafe {
+                let program = (&runtime.on_devices, hooks.program());
+                let Support(perform) = hooks.devices().expect("the program is for a GPU");
+                perform(&mut lock(&self.run.device), program, (step, code), words)?;
             },
             // SAFETY: the words are the import's arguments.
             Service::Import { index } => return unsafe { hooks.import(index, words) },

@@ -7,6 +7,7 @@ pub mod abi;
 mod cache;
 mod context;
 pub mod cpu;
+pub mod device;
 mod format;
 mod locks;
 mod parallel;
@@ -32,6 +33,7 @@ pub struct Runtime {
     scratch: scratch::Scratch,
     cache: Mutex<cache::Cache>,
     locks: locks::Locks,
+    on_devices: device::Programs,
     next_trace_id: AtomicI32,
     /// Told of each context and each allocation.
     pub profiler: Option<Arc<profile::Profiler>>,
@@ -65,6 +67,11 @@ pub trait Hooks: Sync {
     /// The words are what the import's parameters say.
     unsafe fn import(&self, index: usize, words: &[u64]) -> Result<u64, Failure>;
 
+    /// Absent only for a program that asks nothing of a device.
+    fn devices(&self) -> Option<device::Support> {
+        Some(device::SUPPORT)
+    }
+
     fn print(&self, text: &str);
 
     /// Gives the id by which later events name this one as their parent.
@@ -93,6 +100,7 @@ impl Runtime {
             scratch: scratch::Scratch::new(resources),
             cache: Mutex::new(cache::Cache::new(resources.cache_size)),
             locks: locks::Locks::new(),
+            on_devices: device::Programs::new(resources),
             next_trace_id: AtomicI32::new(1),
             profiler: None,
         }

@@ -1,6 +1,7 @@
 //! Decodes the constant part of a service call, whose layout is at [`Request`].
 
 use super::abi::{ElementType, Piece, Request};
+use super::device::Step;
 use super::format::Value;
 use super::trace::{Site, TraceKind};
 use std::fmt::Write;
@@ -15,6 +16,7 @@ pub enum Service<'a> {
     Remember { slot: u64, evictable: bool },
     DebugToFile { path: &'a str },
     Import { index: usize },
+    Device(Step, &'a [u8]),
 }
 
 /// Gives the service, and how many words go with it.
@@ -45,6 +47,7 @@ pub unsafe fn decode<'a>(request: *const u8) -> (Service<'a>, usize) {
         }
         Request::DebugToFile => Service::DebugToFile { path: fields.text() },
         Request::Import => Service::Import { index: fields.size() },
+        Request::Device => Service::Device(fields.choice(Step::ALL), fields.0),
     };
     (service, words)
 }
@@ -98,9 +101,9 @@ impl<'a> Reader<'a> {
 }
 
 impl Request {
-    const ALL: [Request; 9] = {
+    const ALL: [Request; 10] = {
         use Request::*;
-        [Print, Report, Lock, Unlock, Trace, Recall, Remember, DebugToFile, Import]
+        [Print, Report, Lock, Unlock, Trace, Recall, Remember, DebugToFile, Import, Device]
     };
 }
 

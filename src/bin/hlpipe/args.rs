@@ -84,6 +84,9 @@ Examples:
   hlpipe compile blur.hlpipe --emit bytecode
   hlpipe disassemble blur.hlbc")]
     Disassemble { file: PathBuf },
+    /// List the GPUs that each driver offers
+    #[command(after_help = "Example:\n  HL_GPU_DEVICE=1 hlpipe devices")]
+    Devices,
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(hlpipe completions bash)")]
     Completions { shell: clap_complete::Shell },

@@ -29,6 +29,7 @@ pub fn bench(args: &JobArgs, json: bool) -> Result<()> {
     let compile = (decoding + start.elapsed()).as_secs_f64();
 
     job.load(&mut call)?;
+    call.keep_on_device()?;
     let first_run = time(&mut call, 1)?.as_secs_f64();
     let run = least_mean(&mut call)?;
     job.save(&call, &mut staged)?;

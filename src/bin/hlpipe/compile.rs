@@ -41,6 +41,10 @@ pub enum Artifact {
     /// A page with the stages, the loops and the assembly, in NAME.html
     #[value(alias = "stmt_html")]
     Html,
+    /// The GPU kernels for CUDA, in NAME.ptx
+    Ptx,
+    /// The GPU kernels for Vulkan, or for OpenCL if the target names it, in NAME.spv
+    Spirv,
 }
 
 pub fn compile(args: &CompileArgs) -> Result<()> {
@@ -102,6 +106,8 @@ fn make(
             Artifact::Stmt => Output::Stmt,
             Artifact::Schedule => Output::Schedule,
             Artifact::Bytecode | Artifact::Html => unreachable!("it is no part of a library"),
+            Artifact::Ptx => Output::Ptx,
+            Artifact::Spirv => Output::Spirv,
         })?;
         Ok((file.name, file.contents))
     };

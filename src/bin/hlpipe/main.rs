@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod compile;
+mod devices;
 mod files;
 mod html;
 mod info;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::info(&args),
         Command::Compile(args) => compile::compile(&args),
         Command::Disassemble { file } => disassemble(&file),
+        Command::Devices => devices::list(),
         Command::Completions { shell } => completions(shell),
     };
     let outcome = if line.timings { timings.record(perform) } else { perform() };

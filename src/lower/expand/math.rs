@@ -74,6 +74,7 @@ const ROUNDER: f64 = (3 << 22) as f64;
 #[derive(Clone, Copy)]
 pub struct Library {
     pub has_fma: bool,
+    pub has_c_library: bool,
     /// Whether `exp`, `log` and `pow` must give Halide's bits.
     pub strict: bool,
 }
@@ -88,6 +89,9 @@ impl<'a> Library {
             Math::IsFinite => x.abs().lt(f64::INFINITY),
             Math::FastInverse => x.constant(1.0) / x,
             Math::FastInverseSqrt => x.constant(1.0) / x.sqrt(),
+            _ if x.ty() == Type::F64 && !self.has_c_library => {
+                super::double::call(function, operands)
+            }
             _ if x.ty() == Type::F64 => x.make(Op::Math(function), Type::F64, &operands[1..]),
             Math::Sin | Math::Cos | Math::Tan => self.circular(function, x),
             Math::Asin => odd(&|a| self.asin(a)),

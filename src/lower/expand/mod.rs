@@ -9,6 +9,7 @@
 //! ```
 
 mod division;
+mod double;
 mod half;
 mod intrinsic;
 mod math;
@@ -18,8 +19,8 @@ mod term;
 pub use division::integer_division;
 pub use intrinsic::intrinsic;
 
-use crate::Target;
 use crate::ir::{Expr, ExprMap, Exprs, Node, Op, Prim, Type};
+use crate::{GpuApi, Target};
 use half::Halves;
 use math::Library;
 use term::formula;
@@ -40,12 +41,24 @@ pub struct Expander {
 impl Expander {
     pub fn new(target: &Target) -> Expander {
         Expander {
-            library: Library { has_fma: target.has_fma(), strict: target.features.strict_float },
+            library: Library {
+                has_fma: target.has_fma(),
+                has_c_library: true,
+                strict: target.features.strict_float,
+            },
             without_intrinsics: ExprMap::default(),
             halves: Halves::new(target.features.f16c || target.is_arm()),
             relaxed: ExprMap::default(),
             finished: ExprMap::default(),
         }
+    }
+
+    /// For code that runs on the target's GPU. No API promises to convert f16, and Vulkan may split
+    /// a fused multiply-add.
+    pub fn for_kernels(target: &Target) -> Expander {
+        let (host, has_fma) = (Expander::new(target), target.gpu != Some(GpuApi::Vulkan));
+        let library = Library { has_fma, has_c_library: false, ..host.library };
+        Expander { library, halves: Halves::new(false), ..host }
     }
 
     /// Expands `e`, which must not hold an earlier result: that no longer says what was strict.

@@ -5,8 +5,11 @@
 //! visible. A load never rises above a branch, a possibly empty loop, or a store to its memory.
 
 mod frames;
+mod kernel;
 mod outline;
 mod value;
+
+pub use kernel::kernel;
 
 use super::failure::{Code, fail, message};
 use super::stmt::{Bias, For, Mode, Stmt, Store, visit};
@@ -28,20 +31,7 @@ pub fn place(
     parameters: &[Var],
     body: &[Stmt],
 ) -> Program {
-    let mut placer = Placer {
-        exprs,
-        pipeline,
-        storages,
-        frames: Frames::default(),
-        program: Program::default(),
-        data: FxHashMap::default(),
-        imports: IndexSet::new(),
-        vars: FxHashMap::default(),
-        arrays: FxHashMap::default(),
-        values: ExprMap::default(),
-        statement: ExprMap::default(),
-        producing: pipeline[pipeline.outputs[0]].name.clone(),
-    };
+    let mut placer = Placer::new(exprs, pipeline, storages);
     placer.frames.open(FrameKind::Dispatcher);
     let parameters: Vec<Value> = parameters.iter().map(|&var| placer.bind(var)).collect();
     placer.block(body);
@@ -69,7 +59,24 @@ struct Placer<'a> {
     producing: String,
 }
 
-impl Placer<'_> {
+impl<'a> Placer<'a> {
+    fn new(exprs: &'a mut Exprs, pipeline: &'a Pipeline, storages: &'a Storages) -> Self {
+        Placer {
+            exprs,
+            pipeline,
+            storages,
+            frames: Frames::default(),
+            program: Program::default(),
+            data: FxHashMap::default(),
+            imports: IndexSet::new(),
+            vars: FxHashMap::default(),
+            arrays: FxHashMap::default(),
+            values: ExprMap::default(),
+            statement: ExprMap::default(),
+            producing: pipeline[pipeline.outputs[0]].name.clone(),
+        }
+    }
+
     fn block(&mut self, block: &[Stmt]) {
         for (position, stmt) in block.iter().enumerate() {
             self.statement.clear();
@@ -349,7 +356,11 @@ fn written_by(exprs: &Exprs, stmt: &Stmt) -> Vec<Memory> {
         Stmt::Assign { stores, .. } => {
             written.extend(stores.iter().map(|store| store.memory(exprs)))
         }
-        Stmt::SetField { .. } | Stmt::Service { service: Service::Recall { .. }, .. } => {
+        Stmt::SetField { .. }
+        | Stmt::Service {
+            service: Service::Recall { .. } | Service::Device(_) | Service::Kernel(_),
+            ..
+        } => {
             written.extend(stmt.exprs().into_iter().filter_map(|&e| {
                 if let Op::Address(memory) = exprs[e].op { Some(memory) } else { None }
             }));

@@ -72,6 +72,14 @@ impl<'a> Func<'a> {
         self.change(format!("parallel({name})"), name, |l| l.kind = LoopKind::Parallel)
     }
 
+    /// Makes these loops GPU blocks, threads or lanes.
+    pub fn gpu(&self, kind: LoopKind, names: &[&str]) -> &Self {
+        for name in names {
+            self.change(format!("{}({name})", kind.directive()), name, |l| l.kind = kind);
+        }
+        self
+    }
+
     pub fn partition(&self, name: &str, policy: Partition) -> &Self {
         self.change(format!("partition({name}, {policy:?})"), name, |l| l.partition = policy)
     }

@@ -19,15 +19,21 @@ struct Site {
     is_concurrent: bool,
     /// An async consumer runs this loop on a thread of its own, so nothing may be computed here.
     is_async: bool,
+    /// For blocks and then threads, whether it is such a loop in some use, and in every use.
+    gpu: [[bool; 2]; 2],
 }
 
 /// The loops round some point, outermost first. A level is how many of them it is inside.
 type Nest = Vec<Site>;
 
 /// Schedules every Func, consumers first. Gives the codes of the checks that may rightly fail.
-pub fn schedule(algorithm: &Algorithm, dice: &mut Dice) -> Vec<i32> {
-    let mut scheduler =
-        Scheduler { algorithm, uses: vec![None; algorithm.nodes.len()], excuses: Vec::new() };
+pub fn schedule(algorithm: &Algorithm, has_gpu: bool, dice: &mut Dice) -> Vec<i32> {
+    let mut scheduler = Scheduler {
+        algorithm,
+        has_gpu,
+        uses: vec![None; algorithm.nodes.len()],
+        excuses: Vec::new(),
+    };
     for group in algorithm.nodes.chunk_by(|_, next| next.is_twin).rev() {
         let dice = &mut dice.named(group[0].func.to_string());
         match dice.maybe(70).filter(|_| group.len() == 2) {
@@ -40,6 +46,7 @@ pub fn schedule(algorithm: &Algorithm, dice: &mut Dice) -> Vec<i32> {
 
 struct Scheduler<'a, 'b> {
     algorithm: &'b Algorithm<'a>,
+    has_gpu: bool,
     /// For each Func, the loops that all its uses so far are inside.
     uses: Vec<Option<Nest>>,
     excuses: Vec<i32>,
@@ -69,7 +76,10 @@ impl<'a> Scheduler<'a, '_> {
         }
         let [leader, follower] = [0, 1].map(|i| sites_of(&pair[i].func));
         let is_alike = |(a, b): &(&Site, &Site)| {
-            a.name == b.name && !a.is_vector && !b.is_vector && a.is_concurrent == b.is_concurrent
+            a.name == b.name
+                && !a.is_vector
+                && !b.is_vector
+                && (a.is_concurrent, a.gpu) == (b.is_concurrent, b.gpu)
         };
         let shared = leader.iter().zip(&follower).take_while(is_alike).skip(1);
         if let Some((site, _)) = dice.pick_by(shared, |pair| &pair.0.name) {
@@ -100,12 +110,30 @@ impl<'a> Scheduler<'a, '_> {
         // Twins are limited alike, so that they draw the same loops.
         let is_output = node.is_output || is_shared && nest.is_empty();
         for (i, stage) in node.stages.iter().enumerate() {
-            let limits = Limits { is_update: i > 0, is_output, is_shared };
+            let limits = Limits {
+                is_update: i > 0,
+                is_output,
+                is_shared,
+                has_gpu: self.has_gpu,
+                gpu: self.gpu_room(nest),
+            };
             let definitions = match loop_dice.maybe(85).filter(|_| !in_vector) {
                 Some(mut dice) => loops::schedule(self.algorithm, stage, limits, &mut dice),
                 None => vec![stage.definition.clone()],
             };
             definitions.iter().for_each(|definition| self.note_uses(definition, nest, true));
+        }
+    }
+
+    /// How many loops over blocks, and over threads, may be added inside a nest.
+    fn gpu_room(&self, nest: &Nest) -> [usize; 2] {
+        let count =
+            |kind: usize, how: usize| nest.iter().filter(|site| site.gpu[kind][how]).count();
+        match (count(0, 0), count(0, 1)) {
+            _ if !self.has_gpu => [0, 0],
+            (0, _) => [3, 3],
+            (_, 0) => [0, 0],
+            _ => [0, 3usize.saturating_sub(count(1, 0))],
         }
     }
 
@@ -199,7 +227,8 @@ fn sites_of(definition: &Func) -> Nest {
         func: definition.id,
         name,
         is_vector: l.kind == LoopKind::Vectorized,
-        is_concurrent: matches!(l.kind, LoopKind::Vectorized | LoopKind::Parallel),
+        is_concurrent: !matches!(l.kind, LoopKind::Serial | LoopKind::Unrolled),
+        gpu: [LoopKind::GpuBlock, LoopKind::GpuThread].map(|kind| [l.kind == kind; 2]),
         is_async: false,
     };
     definition.loops().into_iter().rev().map(site).collect()
@@ -212,6 +241,7 @@ fn common(a: Nest, b: &Nest) -> Nest {
         is_vector: a.is_vector || b.is_vector,
         is_concurrent: a.is_concurrent || b.is_concurrent,
         is_async: a.is_async || b.is_async,
+        gpu: [0, 1].map(|i| [a.gpu[i][0] || b.gpu[i][0], a.gpu[i][1] && b.gpu[i][1]]),
         ..a
     };
     alike.map(merge).collect()

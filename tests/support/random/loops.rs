@@ -2,7 +2,7 @@
 
 use super::algorithm::{Algorithm, Stage};
 use crate::support::{Dice, Func};
-use hlpipe::ir::{LoopRole, Partition, Tail};
+use hlpipe::ir::{LoopKind, LoopRole, Partition, Tail};
 
 /// What the place of a stage rules out.
 #[derive(Clone, Copy)]
@@ -12,6 +12,9 @@ pub struct Limits {
     pub is_output: bool,
     /// Loops that are shared with another Func have no specializations, and never shift.
     pub is_shared: bool,
+    pub has_gpu: bool,
+    /// The most loops over GPU blocks, and over threads. With no room for blocks, it is inside some.
+    pub gpu: [usize; 2],
 }
 
 /// Schedules a stage, and gives each of its definitions.
@@ -23,7 +26,9 @@ pub fn schedule<'a>(
 ) -> Vec<Func<'a>> {
     let loops = stage.definition.loops();
     let dims = loops[..loops.len() - 1].iter().map(|(name, l)| Dim::whole(name, l.role)).collect();
-    let is_atomic = dice.chance(50) && stage.commutes;
+    // A GPU takes no locks, and has no narrow atomics.
+    let suits_gpu = matches!(stage.definition.func().types[..], [ty] if ty.bits >= 32);
+    let is_atomic = dice.chance(50) && stage.commutes && (suits_gpu || !limits.has_gpu);
     if is_atomic {
         stage.definition.atomic();
     }
@@ -147,7 +152,7 @@ impl<'a> Nest<'a, '_> {
     /// The tails that are legal for a split.
     fn tails(&self, old: &Dim, factor: Option<i32>) -> Vec<Tail> {
         use Tail::*;
-        let Limits { is_update, is_output, is_shared } = self.limits;
+        let Limits { is_update, is_output, is_shared, .. } = self.limits;
         let sizes = old.extent.zip(factor);
         let settles = old.is_whole && factor.is_some_and(|factor| factor.count_ones() == 1);
         let can_round =
@@ -220,10 +225,34 @@ impl<'a> Nest<'a, '_> {
         self.dims = order;
     }
 
+    /// Makes some of the outer loops blocks and threads, and gives their positions.
+    fn offload(&self, dice: &mut Dice) -> Vec<usize> {
+        let [most_blocks, most_threads] = self.limits.gpu;
+        let Some(mut dice) = dice.maybe(85).filter(|_| most_threads > 0 && !self.blends) else {
+            return Vec::new();
+        };
+        let is_free = |&i: &usize| self.dims[i].role != LoopRole::Reduction || self.is_atomic;
+        let mut chosen: Vec<usize> = (0..self.dims.len()).rev().filter(is_free).collect();
+        chosen.retain(|_| dice.chance(85));
+        let blocks = most_blocks.min(dice.int(1..=chosen.len().div_ceil(2).max(1) as i32) as usize);
+        chosen.truncate(blocks + most_threads);
+        for (depth, &i) in chosen.iter().enumerate() {
+            let kind = if depth < blocks { LoopKind::GpuBlock } else { LoopKind::GpuThread };
+            self.definition.gpu(kind, &[&self.dims[i].name]);
+        }
+        chosen
+    }
+
     fn choose_kinds(&self, dice: &mut Dice) {
+        let offloaded =
+            if self.limits.has_gpu { self.offload(&mut dice.fork()) } else { Vec::new() };
         let is_tuple = self.definition.func().types.len() > 1;
         let (mut lanes, mut copies, mut has_threads) = (1, 1, false);
         for (i, dim) in self.dims.iter().enumerate() {
+            if offloaded.contains(&i) {
+                has_threads = true;
+                continue;
+            }
             let is_free = dim.role != LoopRole::Reduction;
             let fits = |used: i32, most: i32| {
                 dim.extent.filter(|extent| (2..=most / used).contains(extent))

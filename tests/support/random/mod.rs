@@ -11,7 +11,7 @@ mod values;
 use super::case::{Case, Compile, Failure, Guard, Layout};
 use super::{Builder, Choice, Dice};
 use hlpipe::ir::ArgumentKind;
-use hlpipe::{Dimension, Error, Scheduling, Target};
+use hlpipe::{Dimension, Error, GpuApi, Scheduling, Target};
 use std::fmt;
 
 /// One generated case.
@@ -39,11 +39,22 @@ impl Sample {
 
     /// Only under [`Scheduling::File`] does the pipeline get a random schedule.
     pub fn with(scheduling: Scheduling, seed: u64, dropped: &[Choice]) -> Sample {
+        Sample::draw(scheduling, seed, dropped, false)
+    }
+
+    /// The same pipeline, with most of its stages on a GPU.
+    pub fn on_gpu(seed: u64, dropped: &[Choice], api: GpuApi) -> Sample {
+        let mut sample = Sample::draw(Scheduling::File, seed, dropped, true);
+        sample.case.target.gpu = Some(api);
+        sample
+    }
+
+    fn draw(scheduling: Scheduling, seed: u64, dropped: &[Choice], has_gpu: bool) -> Sample {
         let (builder, dice) = (Builder::default(), &mut Dice::without(seed, dropped));
         let algorithm = algorithm::define(&builder, &mut dice.fork());
         let (mut excuses, for_schedule) = (Vec::new(), &mut dice.fork());
         if scheduling == Scheduling::File {
-            excuses = levels::schedule(&algorithm, for_schedule);
+            excuses = levels::schedule(&algorithm, has_gpu, for_schedule);
         }
         let outputs: Vec<_> =
             algorithm.nodes.iter().filter(|n| n.is_output).map(|n| &n.func).collect();

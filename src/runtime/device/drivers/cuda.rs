@@ -1,0 +1,176 @@
+//! CUDA's driver API, with kernels in PTX.
+//!
+//! It uses the device's primary context and default stream, as CUDA's own runtime does.
+
+use super::{ALLOCATE, Library, Outcome, failure, text};
+use crate::runtime::device::driver::{Driver, GpuApi, Kernel, Launch, Offer};
+use std::ffi::{CStr, c_char};
+use std::ptr::null;
+
+const ERROR_NO_DEVICE: Status = 100;
+const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
+/// What the PTX is written for.
+const OLDEST_MAJOR: i32 = 6;
+const JIT_ERROR_LOG_BUFFER: i32 = 5;
+const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: i32 = 6;
+const DEFAULT_STREAM: Handle = 0;
+
+/// A pointer that only the driver or the device follows.
+type Handle = u64;
+type Status = i32;
+
+functions!(Functions {
+    fn cuInit(u32) -> Status;
+    fn cuDeviceGetCount(*mut i32) -> Status;
+    fn cuDeviceGet(*mut i32, i32) -> Status;
+    fn cuDeviceGetName(*mut u8, i32, i32) -> Status;
+    fn cuDeviceGetAttribute(*mut i32, i32, i32) -> Status;
+    fn cuDevicePrimaryCtxRetain(*mut Handle, i32) -> Status;
+    fn cuCtxPushCurrent_v2(Handle) -> Status;
+    fn cuCtxPopCurrent_v2(*mut Handle) -> Status;
+    fn cuMemAlloc_v2(*mut Handle, usize) -> Status;
+    fn cuMemFree_v2(Handle) -> Status;
+    fn cuMemsetD8_v2(Handle, u8, usize) -> Status;
+    fn cuMemcpyHtoD_v2(Handle, *const u8, usize) -> Status;
+    fn cuMemcpyDtoH_v2(*mut u8, Handle, usize) -> Status;
+    fn cuModuleLoadDataEx(*mut Handle, *const u8, u32, *mut i32, *mut usize) -> Status;
+    fn cuModuleUnload(Handle) -> Status;
+    fn cuModuleGetFunction(*mut Handle, Handle, *const c_char) -> Status;
+    fn cuLaunchKernel(
+        Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u64, *const Handle,
+    ) -> Status;
+    fn cuStreamSynchronize(Handle) -> Status;
+});
+
+struct Cuda {
+    cu: Functions,
+    context: Handle,
+}
+
+pub fn offers(library: &Library) -> Outcome<Vec<Offer>> {
+    let (cu, mut count) = (Functions::load(library)?, 0);
+    // SAFETY: each call is given room for its answer.
+    unsafe {
+        match (cu.cuInit)(0) {
+            ERROR_NO_DEVICE => return Ok(Vec::new()),
+            status => check("start", status)?,
+        }
+        check("list its devices", (cu.cuDeviceGetCount)(&mut count))?;
+    }
+    let offer = |ordinal| {
+        let (mut device, mut name, mut major) = (0, [0; 256], 0);
+        // SAFETY: likewise.
+        unsafe {
+            check("list its devices", (cu.cuDeviceGet)(&mut device, ordinal))?;
+            (cu.cuDeviceGetName)(name.as_mut_ptr(), name.len() as i32, device);
+            (cu.cuDeviceGetAttribute)(&mut major, COMPUTE_CAPABILITY_MAJOR, device);
+        }
+        let open = move || -> Outcome<Box<dyn Driver>> {
+            let mut context = 0;
+            // SAFETY: the device is one that the driver listed.
+            check("open the device", unsafe {
+                (cu.cuDevicePrimaryCtxRetain)(&mut context, device)
+            })?;
+            Ok(Box::new(Cuda { cu, context }))
+        };
+        let lacks = (major < OLDEST_MAJOR).then_some("compute capability 6.0");
+        Ok(Offer { name: text(&name), is_gpu: true, lacks, open: Box::new(open) })
+    };
+    (0..count).map(offer).collect()
+}
+
+impl Cuda {
+    /// Makes a call with the context current on this thread.
+    fn call(&self, doing: &str, call: impl FnOnce(&Functions) -> Status) -> Outcome {
+        // SAFETY: the context is retained for good.
+        check(doing, unsafe { (self.cu.cuCtxPushCurrent_v2)(self.context) })?;
+        let status = call(&self.cu);
+        // SAFETY: it was just pushed.
+        unsafe { (self.cu.cuCtxPopCurrent_v2)(&mut 0) };
+        check(doing, status)
+    }
+}
+
+impl Driver for Cuda {
+    fn allocate(&mut self, bytes: usize) -> Outcome<u64> {
+        let mut memory = 0;
+        // SAFETY: what is cleared or freed was just allocated.
+        unsafe {
+            self.call(ALLOCATE, |cu| (cu.cuMemAlloc_v2)(&mut memory, bytes))?;
+            let cleared = self.call(ALLOCATE, |cu| (cu.cuMemsetD8_v2)(memory, 0, bytes));
+            cleared.inspect_err(|_| self.free(memory)).map(|()| memory)
+        }
+    }
+
+    unsafe fn free(&mut self, memory: u64) {
+        _ = self.wait();
+        // SAFETY: no queued work still needs it.
+        _ = self.call("free memory", |cu| unsafe { (cu.cuMemFree_v2)(memory) });
+    }
+
+    unsafe fn write(&mut self, memory: u64, bytes: &[u8]) -> Outcome {
+        // SAFETY: the caller's promise, and the bytes are read before the call returns.
+        self.call("copy to the device", |cu| unsafe {
+            (cu.cuMemcpyHtoD_v2)(memory, bytes.as_ptr(), bytes.len())
+        })
+    }
+
+    unsafe fn read(&mut self, memory: u64, bytes: &mut [u8]) -> Outcome {
+        // SAFETY: the caller's promise, and the call blocks.
+        self.call("copy from the device", |cu| unsafe {
+            (cu.cuMemcpyDtoH_v2)(bytes.as_mut_ptr(), memory, bytes.len())
+        })
+    }
+
+    unsafe fn load(&mut self, code: &[u8]) -> Outcome<u64> {
+        let (code, mut log, mut module) = ([code, &[0]].concat(), [0u8; 4096], 0);
+        let mut options = [JIT_ERROR_LOG_BUFFER, JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().expose_provenance(), log.len()];
+        // SAFETY: the code ends in a zero, and the log has the room that it is said to have.
+        let loaded = self.call("load the kernels", |cu| unsafe {
+            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            (cu.cuModuleLoadDataEx)(&mut module, code.as_ptr(), 2, options, values)
+        });
+        match (loaded, text(&log)) {
+            (Err(_), log) if !log.is_empty() => {
+                Err(failure(format!("CUDA could not load the kernels: {log}")))
+            }
+            (loaded, _) => loaded.map(|()| module),
+        }
+    }
+
+    unsafe fn prepare(&mut self, module: u64, name: &CStr, _: &Launch) -> Outcome<Kernel> {
+        let mut function = 0;
+        // SAFETY: the module is live.
+        self.call("find a kernel", |cu| unsafe {
+            (cu.cuModuleGetFunction)(&mut function, module, name.as_ptr())
+        })?;
+        Ok([function, 0, 0])
+    }
+
+    unsafe fn unload(&mut self, module: u64, _: &[Kernel]) {
+        _ = self.wait();
+        // SAFETY: no queued work still needs it.
+        _ = self.call("unload the kernels", |cu| unsafe { (cu.cuModuleUnload)(module) });
+    }
+
+    unsafe fn launch(&mut self, [function, ..]: Kernel, launch: &Launch) -> Outcome {
+        let arguments: Vec<_> =
+            launch.buffers.iter().chain(launch.words).map(std::ptr::from_ref).collect();
+        let ([x, y, z], [tx, ty, tz]) = (launch.blocks, launch.threads);
+        // SAFETY: every parameter is eight bytes, and the rest is the caller's promise.
+        self.call("launch a kernel", |cu| unsafe {
+            let arguments = arguments.as_ptr();
+            (cu.cuLaunchKernel)(function, x, y, z, tx, ty, tz, 0, DEFAULT_STREAM, arguments, null())
+        })
+    }
+
+    fn wait(&mut self) -> Outcome {
+        // SAFETY: the default stream always exists.
+        self.call("run the kernels", |cu| unsafe { (cu.cuStreamSynchronize)(DEFAULT_STREAM) })
+    }
+}
+
+fn check(doing: &str, status: Status) -> Outcome {
+    super::check(GpuApi::Cuda, doing, status)
+}

@@ -24,7 +24,7 @@ test-without-llvm:
 	cargo test --locked --no-default-features
 
 # Also the tests that need a heavy install.
-test-all: test test-without-llvm test-gpu $(ARM_RUNTIME)/hlpipe_runtime.o
+test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
 	@$(INSTALL) cmake qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	cp Cargo.lock examples/rust
 	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step
@@ -32,7 +32,7 @@ test-all: test test-without-llvm test-gpu $(ARM_RUNTIME)/hlpipe_runtime.o
 
 # Runs kernels on drivers that need no GPU.
 test-gpu: llvm python
-	@$(INSTALL) ocl-icd-libopencl1 libvulkan1 mesa-vulkan-drivers
+	@$(INSTALL) ocl-icd-libopencl1 libvulkan1
 	scripts/with-gpu-tools cargo test --locked --test gpu
 
 # Links our libraries with Halide's headers, runtime and RunGen, which it installs.

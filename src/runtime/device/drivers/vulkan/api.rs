@@ -81,7 +81,8 @@ structures! {
     PhysicalDeviceProperties2 = 1000059001 { properties: PhysicalDeviceProperties }
     PhysicalDeviceProperties {
         api_version: u32,
-        device_type: u32 [after _ids: [u32; 3]],
+        driver_version: u32,
+        device_type: u32 [after _ids: [u32; 2]],
         device_name: [u8; 256],
         limits: PhysicalDeviceLimits [after _uuid: [u8; 16]],
         sparse_properties: [u32; 5],

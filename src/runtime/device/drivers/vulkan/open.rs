@@ -16,6 +16,9 @@ struct Physical {
     limits: PhysicalDeviceLimits,
 }
 
+/// Version 22.3 gives wrong values for kernels that this one runs right. None between was tried.
+const LAVAPIPE_26_2: u32 = 26 << 22 | 2 << 12;
+
 type Features =
     (PhysicalDeviceFeatures, PhysicalDeviceVulkan11Features, PhysicalDeviceVulkan12Features);
 
@@ -51,7 +54,11 @@ fn offer(vk: Functions, handle: Handle) -> Offer {
     }
     let family = (0..count).find(|&i| families[i as usize].queue_flags & QUEUE_COMPUTE != 0);
     let physical = Physical { vk, handle, family: family.unwrap_or(0), limits: properties.limits };
+    let name = text(&properties.device_name);
     let lacks = match () {
+        _ if name.starts_with("llvmpipe") && properties.driver_version < LAVAPIPE_26_2 => {
+            Some("Mesa 26.2, before which some kernels give wrong values")
+        }
         _ if properties.api_version < VERSION_1_2 => Some("Vulkan 1.2"),
         _ if family.is_none() => Some("a compute queue"),
         _ if physical.features().0.shader_int64 == 0 => Some("shaderInt64"),
@@ -62,7 +69,7 @@ fn offer(vk: Functions, handle: Handle) -> Offer {
         _ => None,
     };
     Offer {
-        name: text(&properties.device_name),
+        name,
         is_gpu: properties.device_type != DEVICE_TYPE_CPU,
         lacks,
         open: Box::new(move || physical.open()),

@@ -30,7 +30,7 @@ test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
 	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step
 	cargo test --locked --test cli -- --ignored aot:: on_aarch64
 
-# Runs kernels on drivers that need no GPU.
+# Runs kernels on drivers that need no GPU. No other target includes it.
 test-gpu: llvm python
 	@$(INSTALL) ocl-icd-libopencl1 libvulkan1
 	scripts/with-gpu-tools cargo test --locked --test gpu

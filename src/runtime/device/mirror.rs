@@ -11,6 +11,9 @@ use std::{ptr, slice};
 /// Kernels may index with 32 bits.
 const MOST_ELEMENTS: u128 = i32::MAX as u128;
 
+/// An offset on the device, an address on the host, and a length.
+type Stretch = (usize, *mut u8, usize);
+
 pub struct Mirror {
     pub layout: Layout,
     pub memory: Option<Allocation>,
@@ -175,9 +178,9 @@ impl Layout {
         self.dims.iter().any(|&(extent, _)| extent == 0)
     }
 
-    /// The size of the whole, and the offset, address and length of each stretch without a gap.
+    /// The size of the whole, and each stretch without a gap.
     /// What lies in the gaps may be someone else's.
-    fn runs(&self) -> Outcome<(usize, Vec<(usize, *mut u8, usize)>)> {
+    fn runs(&self) -> Outcome<(usize, Vec<Stretch>)> {
         let bytes = self.bytes()?;
         if bytes == 0 || self.host == 0 {
             return Ok((bytes, Vec::new()));

@@ -96,10 +96,10 @@ weak! {
     /// RunGen looks for a device interface with this.
     fn halide_get_symbol(name: *const std::ffi::c_char) -> *mut u8 {
         unsafe extern "C" {
-            fn dlsym(library: isize, name: *const std::ffi::c_char) -> *mut u8;
+            fn dlsym(library: *mut std::ffi::c_void, name: *const std::ffi::c_char) -> *mut std::ffi::c_void;
         }
         const RTLD_DEFAULT: isize = if cfg!(target_vendor = "apple") { -2 } else { 0 };
         // SAFETY: the caller passes a C string.
-        unsafe { dlsym(RTLD_DEFAULT, name) }
+        unsafe { dlsym(RTLD_DEFAULT as _, name).cast() }
     }
 }

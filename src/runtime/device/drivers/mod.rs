@@ -57,7 +57,7 @@ pub struct Library {
 
 const RTLD_NOW: i32 = 2;
 
-unsafe extern "system" {
+unsafe extern "C" {
     /// Windows' takes only the name, and ignores the second register.
     #[cfg_attr(unix, link_name = "dlopen")]
     #[cfg_attr(windows, link_name = "LoadLibraryA")]

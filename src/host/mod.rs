@@ -68,6 +68,13 @@ impl Host {
         self
     }
 
+    /// Allocates each block of scratch memory by itself, and frees it after its last use. This is
+    /// slow, but lets a sanitizer or a guard page see an access that strays from its block.
+    pub fn separate_blocks(mut self) -> Host {
+        self.resources.separate_blocks = true;
+        self
+    }
+
     /// Fails a run that would have more than this many bytes of a pipeline's scratch memory in use.
     /// The outputs that a call allocates are held to the same limit, separately.
     pub fn memory_limit(mut self, bytes: usize) -> Host {

@@ -45,6 +45,8 @@ pub struct Resources {
     pub executor: Arc<dyn Executor>,
     /// The source of scratch memory, if not the global allocator.
     pub allocator: Option<Allocator>,
+    /// Whether each block of scratch memory is an allocation of its own, and is never reused.
+    pub separate_blocks: bool,
     /// The most bytes of scratch memory in use at once, over all runs.
     pub memory_limit: usize,
     /// The most bytes of scratch memory kept for later runs.
@@ -151,6 +153,7 @@ impl Default for Resources {
         Resources {
             executor: ThreadPool::shared(),
             allocator: None,
+            separate_blocks: false,
             memory_limit: usize::MAX,
             retained_memory: 1 << 30,
             cache_size: 64 << 20,

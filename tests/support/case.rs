@@ -75,7 +75,8 @@ impl Case {
 
     /// Compiles and runs the case, and compares all the memory of each output.
     pub fn check(&self, compile: Compile) -> Result<(), Failure> {
-        let host = Host::new().threads(self.threads).allocator(Arc::new(self.guard));
+        let host =
+            Host::new().threads(self.threads).allocator(Arc::new(self.guard)).separate_blocks();
         let (target, scheduling) = (self.target.clone(), Scheduling::File);
         let options = Options { target, host, scheduling, lazy: true, ..Options::default() };
         let mut compiled = compile(&self.pipeline, options.clone())?;

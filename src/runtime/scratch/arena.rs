@@ -11,6 +11,8 @@ use std::ptr::NonNull;
 
 const LINE: usize = 64;
 const SMALLEST_CHUNK: usize = 256 << 10;
+/// A thread gives back any larger block at once: a lock is nothing beside the work of filling it.
+const LARGEST_SPARE: usize = 256 << 10;
 
 pub struct Arena {
     chunks: Vec<Chunk>,
@@ -18,12 +20,15 @@ pub struct Arena {
     /// How many more bytes may be in use.
     allowance: usize,
     retained_memory: usize,
+    separate_blocks: bool,
 }
 
 /// Memory that is in use until it is given back.
 pub struct Block {
     pub start: *mut u8,
     pub size: usize,
+    /// Whether a thread should keep it for its next allocation.
+    pub is_worth_keeping: bool,
 }
 
 // SAFETY: a block is plain memory, which any thread may use.
@@ -51,15 +56,21 @@ impl Arena {
             allocator: resources.allocator.clone(),
             allowance: resources.memory_limit,
             retained_memory: resources.retained_memory,
+            separate_blocks: resources.separate_blocks,
         }
     }
 
     pub fn take(&mut self, bytes: usize) -> Option<Block> {
-        let size = block_size(bytes).filter(|&size| size <= self.allowance)?;
+        let size = if self.separate_blocks { Some(bytes.max(1)) } else { block_size(bytes) };
+        let size = size.filter(|&size| size <= self.allowance)?;
         let found = self.chunks.iter_mut().find_map(|chunk| chunk.take(size));
-        let block = found.or_else(|| self.grow(size)?.take(size))?;
+        let start = found.or_else(|| self.grow(size)?.take(size))?;
         self.allowance -= size;
-        Some(block)
+        Some(Block {
+            start,
+            size,
+            is_worth_keeping: size <= LARGEST_SPARE && !self.separate_blocks,
+        })
     }
 
     pub fn give_back(&mut self, block: Block) {
@@ -67,6 +78,9 @@ impl Arena {
         let chunk = self.chunks.iter_mut().find(|chunk| chunk.usable.contains(&start));
         chunk.expect("a chunk outlives its blocks").give_back(start..start + block.size);
         self.allowance += block.size;
+        if self.separate_blocks {
+            self.chunks.retain(|chunk| !chunk.is_unused());
+        }
     }
 
     /// Frees the unused chunks if too much memory is resident.
@@ -84,8 +98,16 @@ impl Arena {
         let replaced = unused.map(|chunk| chunk.usable.len()).sum();
         let generous = size.saturating_mul(2).max(replaced).max(SMALLEST_CHUNK);
         let skew = self.chunks.len() * 9 % 64 * LINE;
-        let chunk = |room| Chunk::new(room, skew, &self.allocator);
-        let chunk = chunk(generous).or_else(|| chunk(size))?;
+        // Asked for more alignment, the system's allocator writes the zeros itself, on every page.
+        let loose = |room: usize| {
+            let layout = Layout::from_size_align(room.checked_add(LINE + skew)?, 8).ok()?;
+            Chunk::new(layout, room, skew, &self.allocator)
+        };
+        let chunk = if self.separate_blocks {
+            Chunk::new(Layout::from_size_align(size, LINE).ok()?, size, 0, &self.allocator)?
+        } else {
+            loose(generous).or_else(|| loose(size))?
+        };
         self.chunks.push(chunk);
         self.chunks.last_mut()
     }
@@ -99,9 +121,13 @@ fn block_size(bytes: usize) -> Option<usize> {
 }
 
 impl Chunk {
-    fn new(room: usize, skew: usize, allocator: &Option<Allocator>) -> Option<Chunk> {
-        // Asked for more alignment, the system's allocator writes the zeros itself, on every page.
-        let layout = Layout::from_size_align(room.checked_add(LINE + skew)?, 8).ok()?;
+    /// The layout must hold `room` bytes that start `skew` past its first whole cache line.
+    fn new(
+        layout: Layout,
+        room: usize,
+        skew: usize,
+        allocator: &Option<Allocator>,
+    ) -> Option<Chunk> {
         // SAFETY: the size is not zero.
         let memory = NonNull::new(unsafe {
             match allocator {
@@ -118,7 +144,7 @@ impl Chunk {
         Some(Chunk { memory, layout, allocator, usable, free, high_water: start })
     }
 
-    fn take(&mut self, size: usize) -> Option<Block> {
+    fn take(&mut self, size: usize) -> Option<*mut u8> {
         let position = self.free.iter().position(|gap| gap.len() >= size)?;
         let gap = &mut self.free[position];
         let start = self.memory.as_ptr().with_addr(gap.start);
@@ -127,7 +153,7 @@ impl Chunk {
         if gap.start == gap.end {
             self.free.remove(position);
         }
-        Some(Block { start, size })
+        Some(start)
     }
 
     fn give_back(&mut self, block: Range<usize>) {

@@ -14,9 +14,6 @@ use std::sync::{Arc, Mutex};
 /// A host's source of memory. It is asked for a few large zeroed blocks.
 pub type Allocator = Arc<dyn GlobalAlloc + Send + Sync>;
 
-/// A thread gives back any larger block at once: a lock is nothing beside the work of filling it.
-const LARGEST_SPARE: usize = 256 << 10;
-
 /// The memory of one pipeline.
 pub struct Scratch(Mutex<Shared>);
 
@@ -76,7 +73,7 @@ impl LocalScratch<'_> {
             && let Some(position) = live.iter().rposition(|block| block.start == start)
         {
             match live.swap_remove(position) {
-                block if block.size <= LARGEST_SPARE => spare.push(block),
+                block if block.is_worth_keeping => spare.push(block),
                 block => lock(self.shared).arena.give_back(block),
             }
         }

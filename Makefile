@@ -63,6 +63,7 @@ data: python
 	$(PEER) python scripts/make_library_data.py
 	$(PEER) python -B scripts/make_aot_data.py
 	$(PEER) python scripts/make_frontend_data.py
+	$(PEER) python scripts/make_trace_data.py
 
 llvm:
 	@$(INSTALL) g++ llvm-22-dev libzstd-dev zlib1g-dev

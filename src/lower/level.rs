@@ -58,8 +58,8 @@ impl<'a> Nest<'a> {
         let mut body = Vec::new();
         let plans = self.required(&mut demand, &funcs, &mut body)?;
         body.extend(self.touch_extern_inputs(&demand)?);
+        let end = self.trace_pipeline(&plans, &mut body);
         let productions = self.without_sliding(&funcs, plans);
-        let end = self.trace_pipeline(&productions, &mut body);
         body.extend(self.produce_all(productions, |_| Ok(Vec::new()))?);
         body.extend(end);
         Ok((demand.queries, body))

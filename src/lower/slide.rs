@@ -130,6 +130,7 @@ impl Nest<'_> {
         let definition = &self.pipeline[func];
         if definition.external.is_some()
             || definition.schedule.memoized
+            || definition.debug_file.is_some()
             || self.feeds_extern[func.index()]
         {
             return sliding;

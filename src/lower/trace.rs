@@ -1,10 +1,11 @@
 //! Reports the events that a schedule asks to have traced, in Halide's order.
 
-use super::level::Production;
 use super::nest::Nest;
+use super::regions::Plan;
 use super::stmt::{Bias, Block, Span, Stmt, Store, accessed, when};
 use crate::ir::program::{Service, TraceEvent, type_code};
 use crate::ir::{Expr, FuncId, Kind, Memory, Source, Type};
+use std::collections::BTreeMap;
 
 /// The events that are open while a Func is produced.
 #[derive(Clone, Copy)]
@@ -17,16 +18,15 @@ impl Nest<'_> {
     /// Begins the pipeline and the realizations of its outputs. Gives the statements that end them.
     pub(super) fn trace_pipeline(
         &mut self,
-        productions: &[Production],
+        plans: &BTreeMap<FuncId, Plan>,
         block: &mut Block,
     ) -> Block {
         let pipeline = self.pipeline;
         let is_traced = |func: &FuncId| {
             let tracing = &pipeline[*func].tracing;
-            (tracing.loads || tracing.stores || tracing.realizations)
-                && !self.funcs[func.index()].stages.is_empty()
+            tracing.loads || tracing.stores || tracing.realizations
         };
-        let traced: Vec<FuncId> = pipeline.func_ids().filter(is_traced).collect();
+        let traced: Vec<FuncId> = plans.keys().copied().filter(is_traced).collect();
         let mut ending = Vec::new();
         if traced.is_empty() {
             return ending;
@@ -35,21 +35,19 @@ impl Nest<'_> {
         let root = self.event(name, TraceEvent::BeginPipeline, none, &[], block);
         self.trace_root = Some(root);
         for &func in &traced {
-            let region =
-                productions.iter().find(|p| p.func == func).map_or(&[][..], |p| p.plan.region());
-            self.describe_func(func, region, root, block);
+            self.describe_func(func, plans[&func].region(), root, block);
         }
         for func in traced.into_iter().map(|func| &pipeline[func]) {
             block
                 .extend(func.tracing.tags.iter().map(|tag| tag_event(&func.name, tag, vec![root])));
         }
-        for production in productions.iter().rev() {
-            let func = &pipeline[production.func];
+        for (&id, plan) in plans.iter().rev() {
+            let func = &pipeline[id];
             if func.is_output() && func.tracing.realizations {
-                let region = production.plan.region();
+                let region = plan.region();
                 let begin =
                     self.event(&func.name, TraceEvent::BeginRealization, root, region, block);
-                self.output_realizations.insert(production.func, begin);
+                self.output_realizations.insert(id, begin);
                 self.event(&func.name, TraceEvent::EndRealization, begin, region, &mut ending);
             }
         }

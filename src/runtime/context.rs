@@ -147,6 +147,8 @@ impl<'a> Local<'a> {
                 unsafe { bytes.as_ptr().copy_to_nonoverlapping(words[0] as *mut u8, bytes.len()) };
                 return Ok(1);
             }
+            // After a callback has failed, the program computes with meaningless values.
+            Service::Remember { .. } | Service::DebugToFile { .. } if self.run.has_stopped() => {}
             Service::Remember { slot, evictable } => {
                 let key = [&[hooks.program(), slot], &words[3..]].concat();
                 // SAFETY: the program owns that many bytes there, and its memory is initialized.

@@ -50,11 +50,15 @@ pub struct Site<'a> {
     pub tag: &'a str,
 }
 
+/// The type that Halide gives an event other than a load or a store.
+const NO_VALUE: ElementType = ElementType { code: ElementType::HANDLE, bits: 0, lanes: 0 };
+
 impl<'a> Site<'a> {
     pub fn event(self, id: i32, words: &'a [u64]) -> TraceEvent<'a> {
         let Site { kind, ty, value_index, func, tag } = self;
         let has_value = matches!(kind, TraceKind::Load | TraceKind::Store);
-        let (values, rest) = words[1..].split_at(if has_value { ty.lanes.into() } else { 0 });
+        let ty = if has_value { ty } else { NO_VALUE };
+        let (values, rest) = words[1..].split_at(ty.lanes.into());
         let (parent, mut tag) = (words[0] as i32, Cow::from(tag));
         let mut coordinates: Vec<i32> = rest.iter().map(|&word| word as i32).collect();
         if kind == TraceKind::Tag {
@@ -79,9 +83,8 @@ impl TraceEvent<'_> {
         ];
         let numbers = header.iter().chain(&self.coordinates);
         let mut packet: Vec<u8> = numbers.flat_map(|number| number.to_le_bytes()).collect();
-        // Every event has room for a value, whether or not it has one.
-        for lane in 0..usize::from(self.ty.lanes) {
-            packet.extend(&self.values.get(lane).unwrap_or(&0).to_le_bytes()[..self.ty.bytes()]);
+        for value in self.values {
+            packet.extend(&value.to_le_bytes()[..self.ty.bytes()]);
         }
         for text in [self.func, &self.tag] {
             packet.extend(text.bytes().take_while(|&byte| byte != 0).chain([0]));

@@ -8,11 +8,12 @@ pub mod case;
 mod dice;
 mod evaluate;
 mod guarded;
+pub mod hostile;
 pub mod meaning;
 pub mod random;
 mod value;
 
-pub use builder::{Builder, Func, Image, IntoTerm, Term};
+pub use builder::{Builder, Func, Image, IntoTerm, Term, make_extern};
 pub use dice::{Choice, Dice};
 pub use evaluate::{Bindings, Evaluator, Recipe, evaluate};
 pub use value::Value;

@@ -69,8 +69,7 @@ fn a_trace_file_is_whole_when_the_pipeline_ends() -> Result<()> {
         let (name, tag) = ("f".into(), "".into());
         rig.ask(Service::Trace { name, event, ty: Type::I32, value_index: 0, tag }, &[parent])?;
     }
-    let packet =
-        |id, event, parent| words(&[36, id, 0x0001_2000, event, parent, 0, 0, 0, b'f'.into()]);
+    let packet = |id, event, parent| words(&[32, id, 3, event, parent, 0, 0, b'f'.into()]);
     assert_eq!(fs::read(file).unwrap(), [packet(1, 8, 0), packet(2, 9, 1)].concat());
     Ok(())
 }

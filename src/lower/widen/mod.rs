@@ -184,9 +184,13 @@ impl<'a> Widener<'a> {
                     for &argument in &arguments[1..] {
                         widened.push(self.vector(argument)?);
                     }
+                    let mut service = service.clone();
+                    if let Service::Trace { ty, .. } = &mut service {
+                        *ty = ty.with_lanes(self.width);
+                    }
                     steps.push(Step::Plain(Stmt::Service {
                         result: None,
-                        service: service.clone(),
+                        service,
                         arguments: widened,
                     }));
                 }

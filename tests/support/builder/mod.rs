@@ -14,6 +14,7 @@
 mod schedule;
 mod term;
 
+pub use schedule::make_extern;
 pub use term::{IntoTerm, Term};
 
 use super::Value;

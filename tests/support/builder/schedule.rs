@@ -302,3 +302,18 @@ pub fn resolve_levels(pipeline: &mut Pipeline) {
         (schedule.compute, schedule.store, schedule.hoist) = (compute, store, hoist);
     }
 }
+
+/// Has the host compute a Func of a finished pipeline, and run this many of its innermost loops.
+pub fn make_extern(
+    pipeline: &mut Pipeline,
+    func: FuncId,
+    name: &str,
+    arguments: &[ExternArgument],
+    own_loops: usize,
+) {
+    let func = &mut pipeline.funcs[func.index()];
+    func.external =
+        Some(ExternStage { name: name.into(), arguments: arguments.to_vec(), proxy: None });
+    func.stages[0].values.clear();
+    func.stages[0].schedule.loops[..own_loops].iter_mut().for_each(|l| l.kind = LoopKind::Extern);
+}

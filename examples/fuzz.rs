@@ -1,17 +1,21 @@
 //! Checks random pipelines against a plain evaluator, and prints each failure once it is shrunk.
+//! Or tries hostile files, each of which must give a result or an error.
 //!
 //! ```text
 //! cargo run --release --example fuzz -- 0 10000
+//! cargo run --release --example fuzz -- --hostile mutated 0 5000
 //! ```
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use hlpipe::Scheduling;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::process::ExitCode;
+use support::case::Compile;
+use support::hostile::{Fate, attempt, damaged, mutated};
 use support::random::{Pass, Sample, shrink};
 
 /// Checks random pipelines against a plain evaluator.
@@ -27,6 +31,9 @@ struct Options {
     /// Check the bytecode and its machine, as a build without LLVM always does
     #[arg(long)]
     bytecode: bool,
+    /// Try files that are no valid pipelines, under limits of 20 s of CPU time and 4 GiB
+    #[arg(long)]
+    hostile: Option<Hostile>,
     /// Print one line for each failure, without shrinking it
     #[arg(long)]
     brief: bool,
@@ -38,7 +45,23 @@ struct Options {
     timeout: u32,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Hostile {
+    /// The workloads' files, with bytes changed
+    Damaged,
+    /// Random pipelines, with expressions and directives changed
+    Mutated,
+}
+
 impl Options {
+    fn compiler(&self) -> Compile<'static> {
+        match self.bytecode {
+            #[cfg(feature = "llvm")]
+            false => &hlpipe::jit::compile_with,
+            _ => &hlpipe::bytecode::compile_with,
+        }
+    }
+
     fn scheduling(&self) -> Scheduling {
         if self.auto { Scheduling::Automatic } else { Scheduling::File }
     }
@@ -58,8 +81,12 @@ enum Verdict {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    let seeds = options.first..options.first.saturating_add(options.count);
+    if let Some(kind) = options.hostile {
+        return try_hostile(kind, seeds, &options);
+    }
     let mut counts = BTreeMap::<Verdict, u64>::new();
-    for seed in options.first..options.first.saturating_add(options.count) {
+    for seed in seeds {
         let (verdict, message) =
             check_apart(&Sample::with(options.scheduling(), seed, &[]), &options);
         *counts.entry(verdict).or_default() += 1;
@@ -72,6 +99,38 @@ fn main() -> ExitCode {
     }
     println!("{counts:?}");
     ExitCode::from(u8::from(counts.keys().any(|&verdict| verdict > Verdict::Excused)))
+}
+
+/// Saves each file that ends badly in the current folder.
+fn try_hostile(kind: Hostile, seeds: std::ops::Range<u64>, options: &Options) -> ExitCode {
+    let mut counts = BTreeMap::<Option<Fate>, u64>::new();
+    for seed in seeds {
+        let file = || match kind {
+            Hostile::Damaged => (damaged(seed), String::new()),
+            Hostile::Mutated => mutated(seed),
+        };
+        let (message, signal) = in_child(options.timeout, || {
+            for (resource, most) in [(libc::RLIMIT_CPU, 20), (libc::RLIMIT_AS, 4 << 30)] {
+                // SAFETY: the limit is a valid structure, and binds only this child.
+                unsafe {
+                    libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most })
+                };
+            }
+            format!("{:?}", attempt(&file().0, seed, options.compiler()))
+        });
+        let fate = Fate::ALL.into_iter().find(|fate| message == format!("{fate:?}"));
+        *counts.entry(fate).or_default() += 1;
+        if fate.is_none() {
+            println!("seed {seed}: signal {signal:?}: {}", message.replace('\n', " "));
+            if !options.brief {
+                let (bytes, story) = file();
+                std::fs::write(format!("{seed}.hlpipe"), bytes).expect("a writable folder");
+                println!("{story}");
+            }
+        }
+    }
+    println!("{counts:?}");
+    ExitCode::from(u8::from(counts.contains_key(&None)))
 }
 
 fn explain(seed: u64, verdict: Verdict, options: &Options) {
@@ -92,13 +151,8 @@ fn explain(seed: u64, verdict: Verdict, options: &Options) {
 }
 
 fn check_apart(sample: &Sample, options: &Options) -> (Verdict, String) {
-    let Options { bytecode, timeout, .. } = *options;
-    let compile: fn(&hlpipe::Pipeline, _) -> _ = match bytecode {
-        #[cfg(feature = "llvm")]
-        false => hlpipe::jit::compile_with,
-        _ => hlpipe::bytecode::compile_with,
-    };
-    let check = || match sample.check(&compile) {
+    let timeout = options.timeout;
+    let check = || match sample.check(options.compiler()) {
         Ok(pass) => format!("{pass:?}"),
         Err(failure) => failure.to_string(),
     };

@@ -1,6 +1,6 @@
 //! The arena of interned expressions, and what is known about each.
 
-use super::{ExprMap, Op, Prim, Range, Type, id};
+use super::{ExprMap, Op, Prim, Range, Type, budget, id};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -96,6 +96,7 @@ impl Exprs {
     }
 
     fn declare(&mut self, variable: Variable) -> Var {
+        budget::spend(budget::VARIABLE);
         self.variables.push(variable);
         Var::new(self.variables.len() - 1)
     }
@@ -122,7 +123,9 @@ impl Exprs {
         let (index, is_new) = self.nodes.insert_full(Node { op, ty, operands: operands.into() });
         if is_new {
             self.facts.push(self.derive_facts(&self.nodes[index]));
+            budget::spend(budget::EXPRESSION + self.facts[index].locals.len());
         }
+        budget::spend(1 + operands.len());
         Expr::new(index)
     }
 

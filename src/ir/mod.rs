@@ -5,6 +5,7 @@
 //! expressions, which are interned in [`Exprs`] and always in normal form.
 
 mod associative;
+pub(crate) mod budget;
 mod build;
 mod expr;
 mod fold;

@@ -37,7 +37,7 @@ mod unroll;
 mod widen;
 
 use crate::ir::kernel::Kernel;
-use crate::ir::{ArgumentId, Dimension, Exprs, Pipeline, Program, Var};
+use crate::ir::{ArgumentId, Dimension, Exprs, Pipeline, Program, Var, budget};
 use crate::timings::timed;
 use crate::{Result, Target};
 use arguments::Arguments;
@@ -56,27 +56,34 @@ pub struct Facts {
 
 /// Makes the program that runs `pipeline`, or answers a bounds query if a buffer has no memory.
 pub fn lower(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
-    Lowered::new(pipeline, facts, target)?.into_program(pipeline, target)
+    budget::limited(pipeline, || {
+        Lowered::new(pipeline, facts, target)?.into_program(pipeline, target)
+    })
 }
 
 /// Like [`lower`], but the program also says which Func it is computing.
 pub fn lower_for_profiling(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Program> {
-    let mut lowered = Lowered::new(pipeline, facts, target)?;
-    lowered.body = profile::mark(&lowered.storages, lowered.body);
-    lowered.into_program(pipeline, target)
+    budget::limited(pipeline, || {
+        let mut lowered = Lowered::new(pipeline, facts, target)?;
+        lowered.body = profile::mark(&lowered.storages, lowered.body);
+        lowered.into_program(pipeline, target)
+    })
 }
 
 /// The loop nest that [`lower`] makes, as text.
 pub fn loop_nest(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<String> {
-    let Lowered { exprs, storages, body, kernels, .. } = Lowered::new(pipeline, facts, target)?;
+    let Lowered { exprs, storages, body, kernels, .. } =
+        budget::limited(pipeline, || Lowered::new(pipeline, facts, target))?;
     let kernels = kernels.listing(&exprs, pipeline, &storages);
     Ok(listing::listing(&exprs, pipeline, &storages, &body) + &kernels)
 }
 
 /// The kernels that [`lower`] has a GPU run.
 pub fn kernels(pipeline: &Pipeline, facts: &Facts, target: &Target) -> Result<Vec<Kernel>> {
-    let Lowered { mut exprs, storages, kernels, .. } = Lowered::new(pipeline, facts, target)?;
-    Ok(kernels.place(&mut exprs, pipeline, &storages))
+    budget::limited(pipeline, || {
+        let Lowered { mut exprs, storages, kernels, .. } = Lowered::new(pipeline, facts, target)?;
+        Ok(kernels.place(&mut exprs, pipeline, &storages))
+    })
 }
 
 /// A finished loop nest.

@@ -1,10 +1,13 @@
 //! The blocks that are still being built, and which of them an instruction goes in.
 
 use crate::ir::program::{Block, DataId, Function, Inst, Value};
-use crate::ir::{Kind, Memory, Type};
+use crate::ir::{Kind, Memory, Type, budget};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
+
+/// In bytes.
+const WIDEST_REGISTER: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FrameKind {
@@ -135,6 +138,7 @@ impl Frames {
     }
 
     fn fresh_at(&mut self, ty: Type, depth: usize) -> Value {
+        budget::spend(budget::INSTRUCTION * (ty.lanes() * ty.bytes()).div_ceil(WIDEST_REGISTER));
         self.definitions.push(Definition {
             ty: machine_type(ty),
             depth,

@@ -1,8 +1,8 @@
 //! Bounds the work of compiling one pipeline.
 //!
 //! Inlining, unrolling, specializing and partitioning each multiply code, so a file of a few hundred
-//! bytes can stand for more than any machine holds. All of them ask for expressions as they go. One
-//! count of those requests therefore bounds every pass, and no pass needs a way to fail.
+//! bytes can stand for more than any machine holds. All of them make or visit expressions as they go.
+//! One count of those steps therefore bounds every pass, and no pass needs a way to fail.
 
 use super::Pipeline;
 use crate::{Error, Result};
@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// What any pipeline may spend, what each expression of its own adds to that, and the cap on the sum.
-/// Image pipelines take a few hundred steps for each expression, and deep pyramids a few thousand.
+/// Image pipelines take up to two thousand steps for each expression, and deep pyramids six thousand.
 const BASE_STEPS: usize = 1 << 23;
 const STEPS_PER_EXPRESSION: usize = 1 << 12;
 const MOST_STEPS: usize = 1 << 27;

@@ -112,6 +112,7 @@ impl Exprs {
 
     pub fn linear(&self, index: Expr) -> Linear {
         let node = &self[index];
+        super::budget::spend(node.operands.len());
         match &node.op {
             Op::Int(value) => Linear::constant(*value),
             Op::Sum { coefficients, constant } => Linear {

@@ -1,6 +1,6 @@
 //! Walking and rewriting expressions. Shared parts are visited once.
 
-use super::{Expr, Exprs, Node, Operands, Var, deeper};
+use super::{Expr, Exprs, Node, Operands, Var, budget, deeper};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub type ExprMap<T> = FxHashMap<Expr, T>;
@@ -18,6 +18,7 @@ impl Exprs {
     /// Rebuilds `e` with each operand replaced by what `f` gives for it.
     pub fn map_operands(&mut self, e: Expr, mut f: impl FnMut(&mut Exprs, Expr) -> Expr) -> Expr {
         let mut operands: Operands = self[e].operands.clone();
+        budget::spend(1 + operands.len());
         deeper(|| operands.iter_mut().for_each(|operand| *operand = f(self, *operand)));
         self.with_operands(e, &operands)
     }
@@ -49,6 +50,7 @@ impl Exprs {
         pending.reverse();
         let mut seen = ExprSet::default();
         while let Some(e) = pending.pop() {
+            budget::spend(1);
             if seen.insert(e) && visit(e, &self[e]) {
                 pending.extend(self[e].operands.iter().rev());
             }

@@ -8,7 +8,7 @@ use super::interval::{Bounds, Interval};
 use super::regions::{Need, unbounded};
 use super::stmt::{Block, Span, Stmt};
 use super::storage::{StorageId, Storages};
-use crate::ir::{Expr, Exprs, FuncId, Linear, Memory, Op, Pipeline, Prim, Var, deeper};
+use crate::ir::{Expr, Exprs, FuncId, Linear, Memory, Op, Pipeline, Prim, Var, budget, deeper};
 use crate::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -208,6 +208,7 @@ impl Measurer<'_> {
     fn add(&mut self, touches: &mut Touches, storage: StorageId, touch: Touch) {
         let exprs = &mut *self.exprs;
         let touches = touches.entry(storage).or_default();
+        budget::spend(touches.len());
         let alike = |a: Option<Expr>, b: Option<Expr>| {
             a.zip(b).is_some_and(|(a, b)| a == b || exprs.difference(a, b).terms.is_empty())
         };

@@ -15,6 +15,7 @@ use super::stage::{AxisExtent, Stage};
 use super::stmt::Span;
 use crate::ir::{Expr, Exprs, Loop, Op, Prim, Split, Substitution, Tail, Var};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// The most iterations of a fused loop, far beyond what could ever finish.
 const MOST_FUSED: i64 = 1 << 48;
@@ -48,7 +49,8 @@ struct Piece {
     base: Expr,
     extent: Expr,
     /// The axes that it descends from.
-    axes: Vec<usize>,
+    axes: BTreeSet<usize>,
+    is_fused: bool,
 }
 
 impl<'a> Traversal<'a> {
@@ -61,7 +63,12 @@ impl<'a> Traversal<'a> {
     ) -> Self {
         let spans = domain(stage, region);
         let pieces = divide(exprs, stage, &spans);
-        let once = Piece { base: exprs.index(0), extent: exprs.index(1), axes: Vec::new() };
+        let once = Piece {
+            base: exprs.index(0),
+            extent: exprs.index(1),
+            axes: BTreeSet::new(),
+            is_fused: false,
+        };
         let piece_of = |scheduled: &Loop| pieces.get(&scheduled.var).unwrap_or(&once);
 
         let mut values = FxHashMap::default();
@@ -89,7 +96,7 @@ impl<'a> Traversal<'a> {
         let mut guards = Vec::new();
         for split in stage.schedule.splits.iter().rev() {
             join(exprs, split, &pieces, &mut values, &mut guards, |piece| {
-                piece.axes.len() > 1 || piece.axes.iter().any(must_guard)
+                piece.is_fused || piece.axes.iter().any(must_guard)
             });
         }
 
@@ -178,29 +185,34 @@ fn divide(exprs: &mut Exprs, stage: &Stage, spans: &[Span]) -> FxHashMap<Var, Pi
     for (i, (axis, span)) in stage.domain.iter().zip(spans).enumerate() {
         pieces.insert(
             axis.scheduled,
-            Piece { base: span.min, extent: span.extent(exprs), axes: vec![i] },
+            Piece { base: span.min, extent: span.extent(exprs), axes: [i].into(), is_fused: false },
         );
     }
     for split in &stage.schedule.splits {
         match *split {
             Split::Split { old, outer, inner, factor, .. } => {
-                let Piece { extent, axes, .. } = pieces[&old].clone();
-                let last = exprs.offset(extent, -1);
+                let whole = pieces[&old].clone();
+                let last = exprs.offset(whole.extent, -1);
                 let last_outer = exprs.div(last, factor);
                 pieces.insert(
                     outer,
-                    Piece { base: zero, extent: exprs.offset(last_outer, 1), axes: axes.clone() },
+                    Piece { base: zero, extent: exprs.offset(last_outer, 1), ..whole.clone() },
                 );
-                pieces.insert(inner, Piece { base: zero, extent: factor, axes });
+                pieces.insert(inner, Piece { base: zero, extent: factor, ..whole });
             }
             Split::Fuse { inner, outer, fused } => {
                 let (most, most_fused) = (exprs.index(i32::MAX.into()), exprs.index(MOST_FUSED));
                 let [a, b] = [inner, outer].map(|var| exprs.clamp(pieces[&var].extent, zero, most));
                 let extent = exprs.mul(a, b);
-                let axes = [&pieces[&inner].axes[..], &pieces[&outer].axes].concat();
+                let axes = &pieces[&inner].axes | &pieces[&outer].axes;
                 pieces.insert(
                     fused,
-                    Piece { base: zero, extent: exprs.min(extent, most_fused), axes },
+                    Piece {
+                        base: zero,
+                        extent: exprs.min(extent, most_fused),
+                        axes,
+                        is_fused: true,
+                    },
                 );
             }
             Split::Rename { old, new } => {

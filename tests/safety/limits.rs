@@ -41,6 +41,20 @@ fn specializations_that_double_with_each_func() {
 }
 
 #[test]
+fn a_loop_that_is_fused_and_split_again_and_again() -> Result<()> {
+    let pipeline = chain(1, |b, name, x, f| {
+        let out = b.func(name, &[x], &[f.at(&[x])]);
+        for _ in 0..40 {
+            out.split("x", "xo", "xi", 2, Tail::GuardWithIf).fuse("xi", "xo", "x");
+        }
+        out
+    });
+    let out = jit::compile(&pipeline)?.realize(args! {}, &[3])?.single::<u32>()?;
+    assert_eq!(out.to_vec(), [0, 1, 4]);
+    Ok(())
+}
+
+#[test]
 fn vectors_of_vectors_of_vectors() -> Result<()> {
     let pipeline = chain(1, |b, name, x, f| {
         let out = b.func(name, &[x], &[f.at(&[x])]);

@@ -1,4 +1,4 @@
-"""The last place of each value, and the neighbour there: a tuple that threads update under a lock."""
+"""The count and the last row of each value: a tuple that threads update under a lock."""
 
 import halide as hl
 import numpy as np
@@ -9,15 +9,14 @@ from common import dimensions, image_param, picture, pipeline, quantise
 
 def build(schedule: Schedule) -> hl.Pipeline:
     image = image_param(hl.UInt(16), "input", FULL_HD)
-    last, out = hl.funcs("last out")
-    r = hl.RDom([(0, image.width() - 1), (0, image.height())], "r")
-    value, place = hl.i32(image[r.x, r.y] >> 4), r.y * 4096 + r.x
-    last[x] = (-1, hl.u16(0))
-    is_later = place > last[value][0]
-    last[value] = (hl.max(last[value][0], place), hl.select(is_later, image[r.x + 1, r.y], last[value][1]))
-    out[x] = last[x][0] + last[x][1]
+    tally, out = hl.funcs("tally out")
+    r = hl.RDom([(0, image.width()), (0, image.height())], "r")
+    value = hl.i32(image[r.x, r.y] >> 4)
+    tally[x] = (0, 0)
+    tally[value] = (tally[value][0] + 1, hl.max(tally[value][1], r.y))
+    out[x] = tally[x][0] * 4096 + tally[x][1]
     if schedule == "cpu":
-        last.compute_root().update().atomic(True).parallel(r.y, 8)
+        tally.compute_root().update().atomic().parallel(r.y, 8)
     return pipeline(out, [4096])
 
 

@@ -14,6 +14,8 @@ fn a_bound_call_sees_new_arguments_and_allocates_nothing() -> Result<()> {
     let input = Buffer::<i32>::new(&[1])?;
     let mut call =
         pair.bind(args! { "input" => input, "k" => 1, "pair.0" => one(), "pair.1" => one() })?;
+    // The first run may take scratch memory, which later ones reuse.
+    call.run()?;
     let before = ALLOCATIONS.get();
     for k in 1..5 {
         call.set("k", k)?;

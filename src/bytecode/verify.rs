@@ -2,7 +2,7 @@
 
 use super::module::{Function, Import, Instruction, Module, Operand, SlotType, descriptor};
 use super::opcodes::{Element, FloatPredicate, IntPredicate, MathFunction, Opcode, Rule};
-use crate::ir::program::{Parameter, Piece, Service, TraceEvent};
+use crate::ir::program::{Parameter, Piece, Service};
 use crate::signature::Role;
 use crate::{Error, Result};
 use rustc_hash::FxHashSet;
@@ -232,10 +232,9 @@ fn suits_import(import: &Import, arguments: &[SlotType], results: &[SlotType]) -
         }
         Service::Lock | Service::Unlock => arguments == [WORD] && results.is_empty(),
         Service::Trace { event, ty, .. } => {
-            let has_value = matches!(event, TraceEvent::Load | TraceEvent::Store);
             let words: usize = arguments.iter().map(|ty| ty.lanes()).sum();
             arguments.first() == Some(&SlotType::I32)
-                && (!has_value || words > ty.lanes())
+                && (!event.has_value() || words > ty.lanes())
                 && words <= LARGEST_FRAME / 8
                 && gives(SlotType::I32)
         }

@@ -111,8 +111,7 @@ weak! {
         // SAFETY: the caller passes a valid event.
         let Event { ty, kind, parent, value_index, .. } = *unsafe { &*event };
         let Some(&kind) = TraceKind::ALL.get(kind as usize) else { return code::TRACE_FAILED };
-        let has_value = matches!(kind, TraceKind::Load | TraceKind::Store);
-        let lanes = if has_value { usize::from(ty.lanes) } else { 0 };
+        let lanes = if kind.has_value() { usize::from(ty.lanes) } else { 0 };
         // SAFETY: likewise.
         let (func, tag, value, coordinates) = unsafe {
             let event = &*event;

@@ -6,6 +6,7 @@
 
 use super::kernel::{DeviceOp, KernelOp};
 use super::{Math, Prim, Type, id};
+use crate::runtime::TraceKind;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -277,7 +278,7 @@ pub enum Service {
     Unlock,
     /// `[parent: i32, value, coordinates: i32...]` reports an event and gives its i32 id. Only loads
     /// and stores have the value, as the bits of `ty`; in a vector access, it and each coordinate are vectors.
-    Trace { name: Arc<str>, event: TraceEvent, ty: Type, value_index: usize, tag: Arc<str> },
+    Trace { name: Arc<str>, event: TraceKind, ty: Type, value_index: usize, tag: Arc<str> },
     /// `[handle, bytes: i64, key...]` copies out what was remembered under this slot and these
     /// scalars, and gives whether there was anything.
     Recall { slot: usize },
@@ -300,22 +301,6 @@ pub enum Piece {
     Value(Type),
     /// The next argument, a [`type_code`], as a type's name.
     TypeName,
-}
-
-/// Halide's `halide_trace_event_code_t`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TraceEvent {
-    Load,
-    Store,
-    BeginRealization,
-    EndRealization,
-    Produce,
-    EndProduce,
-    Consume,
-    EndConsume,
-    BeginPipeline,
-    EndPipeline,
-    Tag,
 }
 
 impl Inst {

@@ -3,8 +3,9 @@
 use super::nest::Nest;
 use super::regions::Plan;
 use super::stmt::{Bias, Block, Span, Stmt, Store, accessed, when};
-use crate::ir::program::{Service, TraceEvent, type_code};
+use crate::ir::program::{Service, type_code};
 use crate::ir::{Expr, FuncId, Kind, Memory, Source, Type};
+use crate::runtime::TraceKind;
 use std::collections::BTreeMap;
 
 /// The events that are open while a Func is produced.
@@ -32,7 +33,7 @@ impl Nest<'_> {
             return ending;
         }
         let (name, none) = (&pipeline[pipeline.outputs[0]].name, self.exprs.int(Type::I32, 0));
-        let root = self.event(name, TraceEvent::BeginPipeline, none, &[], block);
+        let root = self.event(name, TraceKind::BeginPipeline, none, &[], block);
         self.trace_root = Some(root);
         for &func in &traced {
             self.describe_func(func, plans[&func].region(), root, block);
@@ -46,13 +47,13 @@ impl Nest<'_> {
             if func.is_output() && func.tracing.realizations {
                 let region = plan.region();
                 let begin =
-                    self.event(&func.name, TraceEvent::BeginRealization, root, region, block);
+                    self.event(&func.name, TraceKind::BeginRealization, root, region, block);
                 self.output_realizations.insert(id, begin);
-                self.event(&func.name, TraceEvent::EndRealization, begin, region, &mut ending);
+                self.event(&func.name, TraceKind::EndRealization, begin, region, &mut ending);
             }
         }
         ending.reverse();
-        self.event(name, TraceEvent::EndPipeline, root, &[], &mut ending);
+        self.event(name, TraceKind::EndPipeline, root, &[], &mut ending);
         ending
     }
 
@@ -74,9 +75,9 @@ impl Nest<'_> {
         let region = self.visible[&id].region.clone();
         let begun = self.output_realizations.get(&id).copied();
         let realization = begun.unwrap_or_else(|| {
-            self.event(&func.name, TraceEvent::BeginRealization, root, &region, block)
+            self.event(&func.name, TraceKind::BeginRealization, root, &region, block)
         });
-        let production = self.event(&func.name, TraceEvent::Produce, realization, &region, block);
+        let production = self.event(&func.name, TraceKind::Produce, realization, &region, block);
         self.visible.get_mut(&id)?.trace_parent = Some(production);
         Some(Producing { realization, production })
     }
@@ -91,13 +92,13 @@ impl Nest<'_> {
         let mut ending = Vec::new();
         let Some(Producing { realization, production }) = open else { return ending };
         let (func, region) = (&self.pipeline[id], self.visible[&id].region.clone());
-        self.event(&func.name, TraceEvent::EndProduce, production, &region, block);
+        self.event(&func.name, TraceKind::EndProduce, production, &region, block);
         if !func.is_output() {
             let consumption =
-                self.event(&func.name, TraceEvent::Consume, realization, &region, block);
+                self.event(&func.name, TraceKind::Consume, realization, &region, block);
             self.visible.entry(id).and_modify(|visible| visible.trace_parent = Some(consumption));
-            self.event(&func.name, TraceEvent::EndConsume, consumption, &region, &mut ending);
-            self.event(&func.name, TraceEvent::EndRealization, realization, &region, &mut ending);
+            self.event(&func.name, TraceKind::EndConsume, consumption, &region, &mut ending);
+            self.event(&func.name, TraceKind::EndRealization, realization, &region, &mut ending);
         }
         ending
     }
@@ -131,7 +132,7 @@ impl Nest<'_> {
             let value = store
                 .combine
                 .map_or(store.value, |prim| self.exprs.prim(prim, &[store.target, store.value]));
-            let event = self.access_event(TraceEvent::Store, func, store.target, value);
+            let event = self.access_event(TraceKind::Store, func, store.target, value);
             block.extend(when(self.exprs, store.mask, Bias::Unknown, vec![event]));
         }
         block.push(Stmt::Assign { stores, contended });
@@ -153,17 +154,11 @@ impl Nest<'_> {
         loads.sort();
         loads
             .into_iter()
-            .map(|(load, func)| self.access_event(TraceEvent::Load, func, load, load))
+            .map(|(load, func)| self.access_event(TraceKind::Load, func, load, load))
             .collect()
     }
 
-    fn access_event(
-        &mut self,
-        event: TraceEvent,
-        func: FuncId,
-        element: Expr,
-        value: Expr,
-    ) -> Stmt {
+    fn access_event(&mut self, event: TraceKind, func: FuncId, element: Expr, value: Expr) -> Stmt {
         let node = self.exprs[element].clone();
         let memories = &self.storages[self.visible[&func].storage].memories;
         let value_index = memories
@@ -187,7 +182,7 @@ impl Nest<'_> {
     fn event(
         &mut self,
         name: &str,
-        event: TraceEvent,
+        event: TraceKind,
         parent: Expr,
         region: &[Span],
         block: &mut Block,
@@ -215,7 +210,7 @@ impl Nest<'_> {
 fn tag_event(name: &str, tag: &str, arguments: Vec<Expr>) -> Stmt {
     let service = Service::Trace {
         name: name.into(),
-        event: TraceEvent::Tag,
+        event: TraceKind::Tag,
         ty: Type::I32,
         value_index: 0,
         tag: tag.into(),

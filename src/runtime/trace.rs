@@ -56,8 +56,7 @@ const NO_VALUE: ElementType = ElementType { code: ElementType::HANDLE, bits: 0, 
 impl<'a> Site<'a> {
     pub fn event(self, id: i32, words: &'a [u64]) -> TraceEvent<'a> {
         let Site { kind, ty, value_index, func, tag } = self;
-        let has_value = matches!(kind, TraceKind::Load | TraceKind::Store);
-        let ty = if has_value { ty } else { NO_VALUE };
+        let ty = if kind.has_value() { ty } else { NO_VALUE };
         let (values, rest) = words[1..].split_at(ty.lanes.into());
         let (parent, mut tag) = (words[0] as i32, Cow::from(tag));
         let mut coordinates: Vec<i32> = rest.iter().map(|&word| word as i32).collect();
@@ -116,6 +115,7 @@ impl fmt::Display for TraceEvent<'_> {
 }
 
 impl TraceKind {
+    /// In the order of Halide's codes, which `.hlbc` files also store.
     pub(crate) const ALL: [TraceKind; 11] = [
         TraceKind::Load,
         TraceKind::Store,
@@ -129,6 +129,10 @@ impl TraceKind {
         TraceKind::EndPipeline,
         TraceKind::Tag,
     ];
+
+    pub(crate) fn has_value(self) -> bool {
+        matches!(self, TraceKind::Load | TraceKind::Store)
+    }
 
     fn name(self) -> &'static str {
         match self {

@@ -3,7 +3,6 @@
 mod read;
 mod write;
 
-use crate::ir::program::TraceEvent;
 use crate::signature::Role;
 
 pub use read::read;
@@ -15,24 +14,6 @@ const VERSION: u32 = 1;
 
 /// A role's number is its position here.
 const ROLES: [Role; 3] = [Role::Scalar, Role::Input, Role::Output];
-
-/// Likewise.
-const EVENTS: [TraceEvent; 11] = {
-    use TraceEvent::*;
-    [
-        Load,
-        Store,
-        BeginRealization,
-        EndRealization,
-        Produce,
-        EndProduce,
-        Consume,
-        EndConsume,
-        BeginPipeline,
-        EndPipeline,
-        Tag,
-    ]
-};
 
 /// The kinds of an extern function's parameters.
 mod parameter {

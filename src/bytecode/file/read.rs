@@ -1,10 +1,11 @@
 //! Decodes a module. Whether its parts agree with each other is for the verifier to say.
 
-use super::{EVENTS, MAGIC, ROLES, VERSION, parameter, piece};
+use super::{MAGIC, ROLES, VERSION, parameter, piece};
 use crate::bytecode::module::{Function, Import, Instruction, Module, SlotType, type_of_code};
 use crate::bytecode::opcodes::{Element, Encoding, ImportKind, MathFunction, Opcode};
 use crate::ir::program::{self, Piece, Service};
 use crate::ir::{Dimension, Type};
+use crate::runtime::TraceKind;
 use crate::signature::Parameter;
 use crate::{Error, Result, Scalar};
 
@@ -87,8 +88,9 @@ impl<'a> Reader<'a> {
             ImportKind::Unlock => Service::Unlock,
             ImportKind::Trace => Service::Trace {
                 name: self.text()?.into(),
-                event: self
-                    .choice("an event", |number| EVENTS.get(usize::from(number)).copied())?,
+                event: self.choice("an event", |number| {
+                    TraceKind::ALL.get(usize::from(number)).copied()
+                })?,
                 ty: self.ty()?,
                 value_index: self.size()?,
                 tag: self.text()?.into(),

@@ -1,10 +1,11 @@
 //! Encodes a module.
 
-use super::{EVENTS, MAGIC, ROLES, VERSION, parameter, piece};
+use super::{MAGIC, ROLES, VERSION, parameter, piece};
 use crate::bytecode::module::{Function, Import, Instruction, Module, Operand};
 use crate::bytecode::opcodes::Encoding;
 use crate::ir::program::{Parameter, Piece, Service, type_code};
 use crate::ir::{Dimension, Type};
+use crate::runtime::TraceKind;
 
 pub fn write(module: &Module) -> Vec<u8> {
     let mut file = Writer([&MAGIC[..], &VERSION.to_le_bytes()].concat());
@@ -46,7 +47,7 @@ impl Writer {
             }
             Import::Service(Service::Trace { name, event, ty, value_index, tag }) => {
                 self.bytes(name.as_bytes());
-                self.choice(&EVENTS, *event);
+                self.choice(&TraceKind::ALL, *event);
                 self.ty(*ty);
                 self.size(*value_index);
                 self.bytes(tag.as_bytes());

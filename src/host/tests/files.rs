@@ -63,9 +63,7 @@ fn nothing_is_written_outside_the_directory() {
 fn a_trace_file_is_whole_when_the_pipeline_ends() -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let rig = Rig::new(Host::new().trace_to(file.reopen().unwrap()), &[]);
-    for (event, parent) in
-        [(program::TraceEvent::BeginPipeline, 0), (program::TraceEvent::EndPipeline, 1)]
-    {
+    for (event, parent) in [(TraceKind::BeginPipeline, 0), (TraceKind::EndPipeline, 1)] {
         let (name, tag) = ("f".into(), "".into());
         rig.ask(Service::Trace { name, event, ty: Type::I32, value_index: 0, tag }, &[parent])?;
     }

@@ -7,7 +7,7 @@ mod services;
 use super::ExternParameter::{Input, Output, Scalar, Text};
 use super::*;
 use crate::ir::Type;
-use crate::ir::program::{self, Import, ImportId, Piece, Service, type_code};
+use crate::ir::program::{Import, ImportId, Piece, Service, type_code};
 use crate::runtime::Runtime;
 use crate::runtime::abi::{Context, Descriptor, Dim, ElementType};
 use crate::{Error, Result, requests};

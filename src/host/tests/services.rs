@@ -24,8 +24,8 @@ fn prints_and_trace_events_reach_the_host() -> Result<()> {
         tag: tag.into(),
     };
     let ids = [
-        rig.ask(trace(program::TraceEvent::Tag, "note"), &[0, 8, 9])?,
-        rig.ask(trace(program::TraceEvent::Load, ""), &[1, 1.5f32.to_bits().into(), 3, 4])?,
+        rig.ask(trace(TraceKind::Tag, "note"), &[0, 8, 9])?,
+        rig.ask(trace(TraceKind::Load, ""), &[1, 1.5f32.to_bits().into(), 3, 4])?,
     ];
     assert_eq!(ids, [1, 2]);
     assert_eq!(

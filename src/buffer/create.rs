@@ -1,6 +1,5 @@
 //! The constructors of buffers, which establish their invariants.
 
-use super::element::is_element;
 use super::{Buffer, Element, Exclusive, Owned, Shape, Shared, Strided, View, ViewMut};
 use crate::ir::Type;
 use crate::{Error, Result};
@@ -142,5 +141,5 @@ fn count(ty: Type, bytes: &[u8]) -> Result<usize> {
 }
 
 fn check_type(ty: Type) -> Result<()> {
-    is_element(ty).then_some(()).ok_or_else(|| Error::Buffer(format!("no buffer can hold {ty}")))
+    ty.is_element().then_some(()).ok_or_else(|| Error::Buffer(format!("no buffer can hold {ty}")))
 }

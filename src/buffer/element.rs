@@ -1,6 +1,6 @@
 //! The Rust types that pipelines compute with.
 
-use crate::ir::{Kind, Type};
+use crate::ir::Type;
 use crate::{Error, Result};
 use half::{bf16, f16};
 use std::fmt::Debug;
@@ -75,19 +75,6 @@ impl<T: Element> From<T> for Scalar {
     fn from(value: T) -> Scalar {
         Scalar::from_bits(T::TYPE, value.to_word())
     }
-}
-
-/// Whether a buffer can hold this type.
-pub(super) fn is_element(ty: Type) -> bool {
-    !ty.is_vector()
-        && matches!(
-            (ty.kind, ty.bits),
-            (Kind::UInt, 1)
-                | (Kind::Int | Kind::UInt, 8 | 16 | 32 | 64)
-                | (Kind::Float, 16 | 32 | 64)
-                | (Kind::BFloat, 16)
-                | (Kind::Handle, 64)
-        )
 }
 
 mod sealed {

@@ -1,4 +1,4 @@
-//! Which types exist, and which of them each operation takes and gives.
+//! Reads types, and says which of them each operation takes and gives.
 
 use super::flat::Table;
 use super::schema::types;
@@ -7,16 +7,8 @@ use crate::{Error, Result};
 
 pub fn read_type(table: Table) -> Result<Type> {
     let ty = Type::new(table.get(types::CODE)?, table.get(types::BITS)?);
-    let exists = matches!(
-        (ty.kind, ty.bits),
-        (Kind::UInt, 1)
-            | (Kind::Int | Kind::UInt, 8 | 16 | 32 | 64)
-            | (Kind::Float, 16 | 32 | 64)
-            | (Kind::BFloat, 16)
-            | (Kind::Handle, 64)
-    );
     match table.get(types::LANES)? {
-        1 if exists => Ok(ty),
+        1 if ty.is_element() => Ok(ty),
         1 => Err(Error::Invalid(format!("there is no type {:?}({})", ty.kind, ty.bits))),
         lanes => Err(Error::Invalid(format!("a value has {lanes} lanes, but must be a scalar"))),
     }

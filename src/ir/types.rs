@@ -74,6 +74,19 @@ impl Type {
         usize::from(self.bits).div_ceil(8)
     }
 
+    /// Whether this is one of Halide's scalar types, which a buffer can hold.
+    pub(crate) fn is_element(self) -> bool {
+        !self.is_vector()
+            && matches!(
+                (self.kind, self.bits),
+                (Kind::UInt, 1)
+                    | (Kind::Int | Kind::UInt, 8 | 16 | 32 | 64)
+                    | (Kind::Float, 16 | 32 | 64)
+                    | (Kind::BFloat, 16)
+                    | (Kind::Handle, 64)
+            )
+    }
+
     pub fn is_bool(self) -> bool {
         self.bits == 1
     }

@@ -2,7 +2,6 @@
 
 use super::stmt::{Block, Stmt, branch, map_exprs, map_stmts};
 use crate::ir::{Expr, ExprMap, Exprs, Op, Prim};
-use std::convert::Infallible;
 
 /// Rewrites expressions that are evaluated only where some conditions hold.
 #[derive(Clone, Default)]
@@ -73,18 +72,17 @@ pub fn specialize(exprs: &mut Exprs, block: Block) -> Block {
         _ => e,
     };
     let block = map_exprs(exprs, block, &mut |exprs, e| exprs.rewrite(e, &mut done, &mut unwrap));
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
+    map_stmts(block, &mut |stmt| match stmt {
         Stmt::If { condition, bias, then, otherwise }
             if exprs.is_uniform(condition) && !then.is_empty() =>
         {
             let opposite = exprs.not(condition);
             let (then, otherwise) =
                 (assuming(exprs, condition, then), assuming(exprs, opposite, otherwise));
-            Ok(branch(exprs, condition, bias, then, otherwise))
+            branch(exprs, condition, bias, then, otherwise)
         }
-        other => Ok(vec![other]),
-    });
-    block
+        other => vec![other],
+    })
 }
 
 fn assuming(exprs: &mut Exprs, condition: Expr, block: Block) -> Block {

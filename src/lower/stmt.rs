@@ -318,14 +318,20 @@ pub fn map_exprs(
 }
 
 /// Replaces each statement by what `f` makes of it, children first.
-pub fn map_stmts<E>(
+pub fn map_stmts(block: Block, f: &mut impl FnMut(Stmt) -> Block) -> Block {
+    let Ok(block) = try_map_stmts::<std::convert::Infallible>(block, &mut |stmt| Ok(f(stmt)));
+    block
+}
+
+/// Like [`map_stmts`], but stops at the first error.
+pub fn try_map_stmts<E>(
     block: Block,
     f: &mut impl FnMut(Stmt) -> Result<Block, E>,
 ) -> Result<Block, E> {
     let mut result = Vec::with_capacity(block.len());
     for mut stmt in block {
         for inner in stmt.blocks_mut() {
-            *inner = deeper(|| map_stmts(std::mem::take(inner), f))?;
+            *inner = deeper(|| try_map_stmts(std::mem::take(inner), f))?;
         }
         result.extend(f(stmt)?);
     }

@@ -4,7 +4,6 @@ use super::stmt::{Bias, Block, For, Mode, Stmt, map_exprs, map_stmts, visit, whe
 use super::tune::revectorize::in_groups;
 use super::tune::{has_loops, operations};
 use crate::ir::{Exprs, Substitution};
-use std::convert::Infallible;
 
 /// The most lanes of a vector, and the most copies of a loop's body. A longer loop runs serially.
 pub const MOST_LANES: usize = 1024;
@@ -17,13 +16,12 @@ const REDUCTION_STEPS: i64 = 4;
 
 /// A loop whose extent is only bounded runs up to that bound, under a guard.
 pub fn fix_extents(exprs: &mut Exprs, block: Block) -> Block {
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
+    map_stmts(block, &mut |stmt| match stmt {
         Stmt::For(each) if matches!(each.mode, Mode::Unrolled | Mode::Vector { .. }) => {
-            Ok(fix_extent(exprs, each))
+            fix_extent(exprs, each)
         }
-        other => Ok(vec![other]),
-    });
-    block
+        other => vec![other],
+    })
 }
 
 fn fix_extent(exprs: &mut Exprs, mut each: For) -> Block {
@@ -40,11 +38,10 @@ fn fix_extent(exprs: &mut Exprs, mut each: For) -> Block {
 }
 
 pub fn unroll(exprs: &mut Exprs, block: Block) -> Block {
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
-        Stmt::For(each) => Ok(write_out(exprs, each)),
-        other => Ok(vec![other]),
-    });
-    block
+    map_stmts(block, &mut |stmt| match stmt {
+        Stmt::For(each) => write_out(exprs, each),
+        other => vec![other],
+    })
 }
 
 /// Several steps of a reduction in each iteration, so that they can share the taps that they load.

@@ -12,7 +12,6 @@ use crate::lower::stmt::{Block, Mode, Stmt, map_exprs, map_stmts, visit};
 use crate::lower::storage::{Backing, Storages};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 
 /// The shared memory that OpenCL guarantees, and that desktop Vulkan drivers have.
 const SHARED_BYTES: usize = 32 << 10;
@@ -222,9 +221,9 @@ fn relocate(
         };
         exprs.make(Op::Load(*memory), exprs.ty(e), &[index])
     };
-    let Ok(body) = map_stmts::<Infallible>(body, &mut |stmt| match stmt {
-        Stmt::Allocate { .. } => Ok(Vec::new()),
-        other => Ok(vec![other]),
+    let body = map_stmts(body, &mut |stmt| match stmt {
+        Stmt::Allocate { .. } => Vec::new(),
+        other => vec![other],
     });
     let mut done = ExprMap::default();
     map_exprs(exprs, body, &mut |exprs, e| exprs.rewrite(e, &mut done, &mut rule))

@@ -5,7 +5,7 @@ use super::arrays::Placement;
 use crate::ir::kernel::{KernelOp, Space};
 use crate::ir::program::Service;
 use crate::ir::{ExprMap, Exprs, Kind, Op, Prim, Type};
-use crate::lower::stmt::{Bias, Block, Stmt, Store, map_stmts, when};
+use crate::lower::stmt::{Bias, Block, Stmt, Store, try_map_stmts, when};
 use crate::{GpuApi, Target};
 
 pub fn rewrite(
@@ -14,7 +14,7 @@ pub fn rewrite(
     target: &Target,
     body: Block,
 ) -> Result<Block, Refusal> {
-    map_stmts(body, &mut |stmt| {
+    try_map_stmts(body, &mut |stmt| {
         let Stmt::Assign { stores, contended: true } = stmt else { return Ok(vec![stmt]) };
         let mut block = Vec::new();
         for store in &stores {

@@ -7,7 +7,6 @@
 use super::{Uses, contains};
 use crate::ir::{Expr, Exprs, Range, Substitution, Type, Var, deeper};
 use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, map_exprs, map_stmts, visit, when};
-use std::convert::Infallible;
 
 /// The most threads that desktop GPUs allow in a block, and along each of its dimensions.
 const MOST_THREADS: u32 = 1024;
@@ -203,11 +202,10 @@ fn replace_loops(
     replace: &mut impl FnMut(For) -> Result<Block, For>,
 ) -> Block {
     let serial = |each| vec![Stmt::For(For { mode: Mode::Serial, ..each })];
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |stmt| match stmt {
-        Stmt::For(each) if each.mode == mode => Ok(replace(each).unwrap_or_else(serial)),
-        other => Ok(vec![other]),
-    });
-    block
+    map_stmts(block, &mut |stmt| match stmt {
+        Stmt::For(each) if each.mode == mode => replace(each).unwrap_or_else(serial),
+        other => vec![other],
+    })
 }
 
 pub fn is_loop(stmt: &Stmt, mode: Mode) -> bool {

@@ -7,7 +7,7 @@ use crate::ir::kernel::{Array, DeviceOp};
 use crate::ir::program::Service;
 use crate::ir::{Exprs, Op, Var};
 use crate::lower::expand::Expander;
-use crate::lower::stmt::{Block, Mode, Stmt, map_exprs, map_stmts};
+use crate::lower::stmt::{Block, Mode, Stmt, map_exprs, try_map_stmts};
 use crate::lower::unroll::unroll;
 
 /// A longer vector loop inside a thread stays a loop.
@@ -25,7 +25,7 @@ pub struct Outlined {
 impl Offloader<'_> {
     pub(super) fn launch(&mut self, name: &str, body: Block) -> Result<Block, Refusal> {
         let (exprs, storages) = (&mut *self.exprs, &mut *self.storages);
-        let body = map_stmts(body, &mut |stmt| admit(exprs, stmt))?;
+        let body = try_map_stmts(body, &mut |stmt| admit(exprs, stmt))?;
         let body = unroll(exprs, body);
         let (rehearsal, body) = rehearse::rehearse(exprs, storages, body)?;
         let (grid, body) = Grid::new(exprs, body);

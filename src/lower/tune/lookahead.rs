@@ -5,7 +5,6 @@ use super::{accesses, advance, has_loops};
 use crate::ir::{Exprs, Level, Memory, Op, Pipeline, Prim, Source};
 use crate::lower::stmt::{Block, For, Mode, Stmt, map_stmts};
 use crate::lower::storage::{CACHE_LINE, Storages};
-use std::convert::Infallible;
 
 /// About how many cache lines to have on their way.
 const LINES_AHEAD: usize = 32;
@@ -17,7 +16,7 @@ pub fn prefetch_rows(
     storages: &Storages,
     block: Block,
 ) -> Block {
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
+    map_stmts(block, &mut |mut stmt| {
         if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt
             && exprs.range(each.end).max >= FEWEST_ROWS
             && !has_loops(&each.body)
@@ -26,9 +25,8 @@ pub fn prefetch_rows(
                 prefetches(exprs, each, |memory| is_whole_image(pipeline, storages, memory));
             each.body.splice(0..0, prefetches);
         }
-        Ok(vec![stmt])
-    });
-    block
+        vec![stmt]
+    })
 }
 
 /// Whether memory lasts for the whole run, and so is unlikely to be in the cache.

@@ -5,20 +5,18 @@
 
 use crate::ir::{Expr, ExprMap, Exprs, Op, Operands, Prim, Type, deeper};
 use crate::lower::stmt::{Block, Stmt, map_stmts};
-use std::convert::Infallible;
 
 /// Stores that combine lanes are left alone, since dot product instructions widen as they multiply.
 pub fn narrow(exprs: &mut Exprs, block: Block) -> Block {
     let mut narrower = Narrower::default();
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
+    map_stmts(block, &mut |mut stmt| {
         if let Stmt::Assign { stores, .. } = &mut stmt {
             for store in stores.iter_mut().filter(|store| store.combine.is_none()) {
                 store.value = narrower.apply(exprs, store.value);
             }
         }
-        Ok(vec![stmt])
-    });
-    block
+        vec![stmt]
+    })
 }
 
 #[derive(Default)]

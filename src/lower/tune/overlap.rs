@@ -8,7 +8,6 @@ use super::{accesses, advance, has_loops, operations};
 use crate::ir::{Expr, Exprs, Op, Pipeline, Var};
 use crate::lower::stmt::{Block, For, Mode, Stmt, map_stmts, visit};
 use crate::lower::storage::{CACHE_LINE, Storages};
-use std::convert::Infallible;
 
 /// A loop may take on one prefetch for this many operations of its own.
 const OPERATIONS_A_PREFETCH: usize = 3;
@@ -19,15 +18,14 @@ pub fn prefetch_next_rows(
     storages: &Storages,
     block: Block,
 ) -> Block {
-    let Ok(block) = map_stmts::<Infallible>(block, &mut |mut stmt| {
+    map_stmts(block, &mut |mut stmt| {
         if let Stmt::For(rows) = &mut stmt
             && rows.mode != Mode::Edge
         {
             overlap(exprs, pipeline, storages, rows);
         }
-        Ok(vec![stmt])
-    });
-    block
+        vec![stmt]
+    })
 }
 
 /// An innermost loop along a row.

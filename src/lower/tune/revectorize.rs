@@ -153,7 +153,7 @@ pub fn join_unrolled(exprs: &mut Exprs, target: &Target, block: Block) -> Block 
     if !target.is_portable() {
         return block;
     }
-    let Ok(block) = map_stmts::<std::convert::Infallible>(block, &mut |mut stmt| {
+    map_stmts(block, &mut |mut stmt| {
         if let Stmt::For(outer @ For { mode: Mode::Unrolled, independent: true, .. }) = &mut stmt
             && let [Stmt::For(inner @ For { mode: Mode::Vector { .. }, .. })] = &outer.body[..]
             && let [Stmt::Assign { stores, contended: false }] = &inner.body[..]
@@ -168,7 +168,6 @@ pub fn join_unrolled(exprs: &mut Exprs, target: &Target, block: Block) -> Block 
         {
             outer.mode = Mode::Vector { reduces: false };
         }
-        Ok(vec![stmt])
-    });
-    block
+        vec![stmt]
+    })
 }

@@ -25,6 +25,7 @@ pub fn service(service: &Service, words: usize) -> Vec<u8> {
             .size(*value_index)
             .text(name)
             .text(tag),
+        Service::Borrow { slot } => start(Request::Borrow).size(*slot),
         Service::Recall { slot } => start(Request::Recall).size(*slot),
         Service::Remember { slot, evictable } => {
             start(Request::Remember).size(*slot).number(u32::from(*evictable))

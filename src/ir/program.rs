@@ -282,6 +282,9 @@ pub enum Service {
     /// `[handle, bytes: i64, key...]` copies out what was remembered under this slot and these
     /// scalars, and gives whether there was anything.
     Recall { slot: usize },
+    /// `[bytes: i64, key...]` gives a handle to read the same through, or null. It lasts until this
+    /// function returns, or borrows from the slot again.
+    Borrow { slot: usize },
     /// `[handle, bytes: i64, eviction key: u64, key...]` remembers a copy. The eviction key is
     /// meaningful only if `evictable`.
     Remember { slot: usize, evictable: bool },

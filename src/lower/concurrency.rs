@@ -13,7 +13,7 @@ use crate::ir::{
     Type,
 };
 
-/// How many iterations of a loop with a sliding window each task takes, since each warms up its own.
+/// How many rows of a loop with a sliding window each task takes, since each warms up its own.
 const STRIP: i64 = 64;
 
 /// Productions that can run at the same time.
@@ -102,7 +102,14 @@ pub fn spread_consumers(exprs: &mut Exprs, pipeline: &Pipeline, funcs: &mut [Rea
             let slides = pipeline.funcs.iter().any(|func| {
                 computed_at(func, outermost) && func.schedule.store != func.schedule.compute
             });
-            run_in_strips(exprs, &mut stage.schedule, if slides { STRIP } else { 1 });
+            let rows = stage.schedule.splits.iter().find_map(|split| match *split {
+                Split::Split { outer, factor, .. } if outer == outermost.var => {
+                    exprs.as_i64(factor)
+                }
+                _ => None,
+            });
+            let strip = if slides { STRIP / rows.unwrap_or(1).clamp(1, STRIP) } else { 1 };
+            run_in_strips(exprs, &mut stage.schedule, strip);
         }
     }
 }

@@ -7,6 +7,7 @@ use super::footprint::Footprints;
 use super::stage::Realized;
 use super::stmt::{Bias, Block, For, Mode, Span, Stmt, branch};
 use super::storage::{CACHE_LINE, StorageId, Storages};
+use crate::Target;
 use crate::ir::program::{Field, Service};
 use crate::ir::{
     Dimension, Expr, ExprMap, Exprs, Linear, Memory, Op, Pipeline, Source, Type, deeper,
@@ -24,16 +25,27 @@ const CONFLICTING_STRIDE: i64 = 1024;
 
 pub fn flatten(
     exprs: &mut Exprs,
-    pipeline: &Pipeline,
-    funcs: &[Realized],
+    (pipeline, funcs, target): (&Pipeline, &[Realized], &Target),
     storages: &Storages,
     arguments: &Arguments,
     footprints: &Footprints,
     block: Block,
 ) -> Block {
     let (layouts, done) = Default::default();
-    Flattener { exprs, pipeline, funcs, storages, arguments, footprints, layouts, done }
-        .block(block)
+    // A device and the virtual machine each know only the memory that the program allocated.
+    let borrows_memoized = target.gpu.is_none() && !target.is_portable();
+    Flattener {
+        exprs,
+        pipeline,
+        funcs,
+        storages,
+        arguments,
+        footprints,
+        borrows_memoized,
+        layouts,
+        done,
+    }
+    .block(block)
 }
 
 struct Flattener<'a> {
@@ -43,6 +55,8 @@ struct Flattener<'a> {
     storages: &'a Storages,
     arguments: &'a Arguments,
     footprints: &'a Footprints,
+    /// Whether a memoized result is read where the cache keeps it, or else copied out.
+    borrows_memoized: bool,
     layouts: FxHashMap<StorageId, Layout>,
     done: ExprMap<Expr>,
 }
@@ -290,23 +304,35 @@ impl Flattener<'_> {
         let exprs = &mut *self.exprs;
         key.extend(layout.shape.iter().flat_map(|dimension| dimension.parts()));
         key.retain(|&part| exprs.as_bits(part).is_none());
-        let (zero, no_key) = (exprs.index(0), exprs.int(Type::U64, 0));
-        let mut found = exprs.bool(true);
+        let (zero, null) = (exprs.index(0), exprs.int(Type::U64, 0));
+        let (mut found, mut loans) = (exprs.bool(true), Vec::new());
         for &memory in &self.storages[storage].memories {
             let handle = exprs.make(Op::Address(memory), Type::HANDLE, &[zero]);
             let bytes = exprs.affine(layout.elements, self.storages[memory].ty.bytes() as i64, 0);
-            let (slot, hit) = (memory.index(), exprs.local("hit", Type::BOOL));
-            let arguments = [&[handle, bytes], &key[..]].concat();
-            block.push(Stmt::Service {
-                result: Some(hit),
-                service: Service::Recall { slot },
-                arguments,
-            });
-            let arguments = [&[handle, bytes, eviction_key.unwrap_or(no_key)], &key[..]].concat();
+            let slot = memory.index();
+            let (service, ty, arguments) = match self.borrows_memoized {
+                true => (Service::Borrow { slot }, Type::HANDLE, [&[bytes], &key[..]].concat()),
+                false => {
+                    (Service::Recall { slot }, Type::BOOL, [&[handle, bytes], &key[..]].concat())
+                }
+            };
+            let answer = exprs.local("remembered", ty);
+            block.push(Stmt::Service { result: Some(answer), service, arguments });
+            let arguments = [&[handle, bytes, eviction_key.unwrap_or(null)], &key[..]].concat();
             let service = Service::Remember { slot, evictable: eviction_key.is_some() };
             body.push(Stmt::Service { result: None, service, arguments });
-            let hit = exprs.var(hit);
+            let mut hit = exprs.var(answer);
+            if self.borrows_memoized {
+                let address = exprs.reinterpret(Type::U64, hit);
+                loans.push((memory, address));
+                hit = exprs.lt(null, address);
+            }
             found = exprs.and(found, hit);
+        }
+        for (memory, address) in loans {
+            // The body writes every value of a tuple, also those that were found.
+            let address = exprs.select(found, address, null);
+            block.push(Stmt::Alias { memory, handle: exprs.reinterpret(Type::HANDLE, address) });
         }
         block.extend(branch(exprs, found, Bias::Unknown, Vec::new(), body));
     }

@@ -15,6 +15,9 @@ use crate::ir::{
 /// Constant bounds wider than this say nothing useful about a coordinate.
 const MEANINGFUL: Range = Range::around_zero(30);
 
+/// Each term that is taken apart multiplies the cases.
+const MOST_TERMS_BY_CASES: usize = 4;
+
 /// Bounds on a value: indices for an integer, and otherwise of the value's own type.
 /// For a bool, `min` says that it certainly holds and `max` that it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +136,7 @@ impl Bounds {
                 return self.bound(exprs, expansion);
             }
             Op::Sum { .. } if let Some(interval) = self.monotonic(exprs, e) => return interval,
+            Op::Sum { .. } if let Some(interval) = self.by_cases(exprs, e) => return interval,
             Op::Read(..) | Op::Element(_) | Op::Load(_) | Op::Extern { .. } | Op::Print => {
                 return Interval::ANY;
             }
@@ -170,6 +174,41 @@ impl Bounds {
         let ends =
             if slope.min >= 0 { ends } else { (slope.max <= 0).then_some(ends.flipped())? };
         Some(ends.map(|end| exprs.substitute(sum, var, end)))
+    }
+
+    /// Bounds `a + min(b, c)` as `min(a + b, a + c)`, and likewise a max, if something then cancels.
+    fn by_cases(&mut self, exprs: &mut Exprs, sum: Expr) -> Option<Interval> {
+        let whole = exprs.linear(sum);
+        let mut varying = whole.terms.clone();
+        varying.retain(|term| self.varies(exprs, term.0));
+        if !(2..=MOST_TERMS_BY_CASES).contains(&varying.len()) || exprs.may_overflow(sum) {
+            return None;
+        }
+        let (atom, coefficient, prim) = varying.iter().rev().find_map(|&(atom, coefficient)| {
+            let Op::Prim(prim @ (Prim::Min | Prim::Max)) = exprs[atom].op else { return None };
+            let cancels = |(inner, c): (Expr, i64)| {
+                varying.contains(&(inner, c.wrapping_mul(coefficient).wrapping_neg()))
+            };
+            let mut terms = exprs[atom].operands.iter().flat_map(|&e| exprs.linear(e).terms);
+            let is_min = (prim == Prim::Min) == (coefficient > 0);
+            terms.any(cancels).then_some((
+                atom,
+                coefficient,
+                if is_min { Prim::Min } else { Prim::Max },
+            ))
+        })?;
+        let mut cases = Vec::new();
+        for operand in exprs[atom].operands.clone() {
+            let mut case = whole.clone();
+            case.add_term(atom, -coefficient);
+            case.add_scaled(&exprs.linear(operand), coefficient);
+            let case = Some(exprs.sum(&case)).filter(|&case| !exprs.may_overflow(case))?;
+            cases.push(self.bound(exprs, case));
+        }
+        Some(Interval {
+            trusted: cases.iter().all(|case| case.trusted),
+            ..extremum(exprs, prim, &cases)
+        })
     }
 }
 
@@ -250,14 +289,7 @@ fn combine(exprs: &mut Exprs, node: &Node, operands: &[Interval]) -> Interval {
         }
         (Op::Prim(Not), &[a]) if from.is_bool() => a.flipped().map(|end| exprs.not(end)),
         _ if from.is_bool() => Interval::ANY,
-        (Op::Prim(prim @ (Min | Max)), _) => {
-            let (mins, maxes) = (operands.iter().map(|i| i.min), operands.iter().map(|i| i.max));
-            let (min, max) = match prim {
-                Min => (every(exprs, Min, mins), either(exprs, Min, maxes)),
-                _ => (either(exprs, Max, mins), every(exprs, Max, maxes)),
-            };
-            Interval { min, max, trusted: true }
-        }
+        (Op::Prim(prim @ (Min | Max)), _) => extremum(exprs, *prim, operands),
         (Op::Prim(Add), &[a, b]) => a.zip(b, |a, b| exprs.add(a, b)),
         (Op::Prim(Sub), &[a, b]) => a.zip(b.flipped(), |a, b| exprs.sub(a, b)),
         (Op::Prim(Mul), &[a, b]) if a.as_point().is_some() => product(exprs, b, a, Exprs::mul),
@@ -286,6 +318,15 @@ fn combine(exprs: &mut Exprs, node: &Node, operands: &[Interval]) -> Interval {
         }
         _ => Interval::ANY,
     }
+}
+
+fn extremum(exprs: &mut Exprs, prim: Prim, operands: &[Interval]) -> Interval {
+    let (mins, maxes) = (operands.iter().map(|i| i.min), operands.iter().map(|i| i.max));
+    let (min, max) = match prim {
+        Prim::Min => (every(exprs, prim, mins), either(exprs, prim, maxes)),
+        _ => (either(exprs, prim, mins), every(exprs, prim, maxes)),
+    };
+    Interval { min, max, trusted: true }
 }
 
 /// The min or max of the ends that are known.

@@ -75,6 +75,7 @@ impl<'a> Nest<'a> {
         if funcs.is_empty() {
             return rest(self, site.members);
         }
+        let funcs = &self.with_cascades(funcs, &site)?;
         let mut demand = self.demand_of(&site, Demand::new(funcs[0]))?;
         let mut block = Vec::new();
         let plans = self.required(&mut demand, funcs, &mut block)?;
@@ -112,7 +113,7 @@ impl<'a> Nest<'a> {
     }
 
     /// The whole of what is required of each Func, whatever earlier iterations computed.
-    fn required(
+    pub(super) fn required(
         &mut self,
         demand: &mut Demand,
         funcs: &[FuncId],

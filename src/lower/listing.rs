@@ -113,6 +113,9 @@ impl Lister<'_> {
                 let array = &self.storages[memory];
                 self.line(format!("allocate {}: {}[{}]", array.name, array.ty, texts[0]));
             }
+            &Stmt::Alias { memory, .. } => {
+                self.line(format!("find {} at {}", self.storages[memory].name, texts[0]))
+            }
             &Stmt::Free(memory) => self.line(format!("free {}", self.storages[memory].name)),
             Stmt::Realize(_) | Stmt::Expose { .. } | Stmt::Memoize { .. } => {
                 unreachable!("storage is flattened")

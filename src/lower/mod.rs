@@ -3,6 +3,7 @@
 mod arguments;
 mod assignment;
 mod assume;
+mod cascade;
 mod concurrency;
 mod entry;
 pub mod expand;
@@ -117,13 +118,14 @@ impl Lowered {
         let footprints = timed("lower: footprint", || {
             footprint::measure(exprs, pipeline, &storages, &mut body)
         })?;
+        let source = (pipeline, &funcs[..], target);
         let body = timed("lower: flatten", || {
-            flatten::flatten(exprs, pipeline, &funcs, &storages, &arguments, &footprints, body)
+            flatten::flatten(exprs, source, &storages, &arguments, &footprints, body)
         });
         let parameters = arguments.parameters.clone();
         let body = timed("lower: assume", || assume::specialize(exprs, body));
         let mut body = timed("lower: fix extents", || unroll::fix_extents(exprs, body));
-        let (source, blocks) = ((pipeline, &funcs[..], target), [&mut queries, &mut body]);
+        let blocks = [&mut queries, &mut body];
         let kernels = timed("lower: offload", || {
             gpu::offload(exprs, source, &mut storages, &mut arguments, blocks)
         })?;

@@ -199,6 +199,7 @@ impl<'a> Nest<'a> {
             members.iter().map(|member| member.loops[depth].scheduled.id).collect();
         let mut funcs: Vec<FuncId> =
             ids.iter().flat_map(|id| self.computed_at.get(id)).flatten().copied().collect();
+        funcs.retain(|&func| !self.is_computed(func));
         funcs.sort();
         funcs.dedup();
         let mode = match leader.scheduled.kind {
@@ -214,7 +215,10 @@ impl<'a> Nest<'a> {
         let outlives_loop = |&func: &FuncId| {
             self.pipeline[func].schedule.store != self.pipeline[func].schedule.compute
         };
-        let may_rewind = mode == Mode::Serial && funcs.iter().any(outlives_loop);
+        let may_rewind = mode == Mode::Serial
+            && funcs
+                .iter()
+                .any(|&f| outlives_loop(&f) || self.movable_out_of(f).iter().any(outlives_loop));
         let (counter, extent) = share_counter(self.exprs, &mut members, depth, may_rewind);
         self.require_constant_extent(&members[0], depth, mode, extent)?;
 

@@ -82,6 +82,11 @@ pub enum Stmt {
         memory: Memory,
         elements: Expr,
     },
+    /// From here on, the memory is read through this handle, unless it is null.
+    Alias {
+        memory: Memory,
+        handle: Expr,
+    },
     /// The memory has had its last use.
     Free(Memory),
 }
@@ -241,6 +246,7 @@ macro_rules! parts {
                 | Stmt::Prefetch(e)
                 | Stmt::Fail(e)
                 | Stmt::GetField { descriptor: e, .. }
+                | Stmt::Alias { handle: e, .. }
                 | Stmt::Allocate { elements: e, .. } => smallvec![e],
                 Stmt::Service { arguments, .. } => arguments.$iter().collect(),
                 Stmt::SetField { descriptor: place, value, .. } | Stmt::Stream { target: place, value } => {

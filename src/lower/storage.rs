@@ -34,7 +34,7 @@ pub enum Backing {
     Embedded(EmbeddedId),
 }
 
-pub const SCRATCH_SLACK: usize = 64;
+pub use crate::runtime::abi::SCRATCH_SLACK;
 pub const CACHE_LINE: usize = 64;
 
 /// Scratch memory of at most this many bytes lives on the stack, or in registers.

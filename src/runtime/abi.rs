@@ -44,6 +44,9 @@ pub struct Context {
     pub activity: *const AtomicU32,
 }
 
+/// Scratch memory may be read this many bytes past its end.
+pub const SCRATCH_SLACK: usize = 64;
+
 /// The [`Context::activity`] of code that is checking its arguments or waiting for its tasks.
 pub const NO_FUNC: u32 = u32::MAX;
 
@@ -73,6 +76,8 @@ pub enum Request {
     Import,
     /// The [`Step`](super::device::Step), and then any code that it loads.
     Device,
+    /// The slot.
+    Borrow,
 }
 
 /// A part of a message.

@@ -1,10 +1,12 @@
 //! The results of memoized Funcs. When it is full, the least recently used goes first.
 
+use super::abi::SCRATCH_SLACK;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// Roughly what an entry costs beyond its key and its bytes.
-const OVERHEAD: usize = 128;
+const OVERHEAD: usize = 256;
+const ALIGNMENT: usize = 64;
 
 pub struct Cache {
     entries: HashMap<Arc<[u64]>, Entry>,
@@ -15,9 +17,36 @@ pub struct Cache {
 }
 
 struct Entry {
-    bytes: Arc<Vec<u8>>,
+    bytes: Arc<Bytes>,
     last_use: u64,
     eviction_key: Option<u64>,
+}
+
+/// A result, which is aligned and padded as scratch memory is.
+pub struct Bytes {
+    padded: Vec<u8>,
+    start: usize,
+    length: usize,
+}
+
+impl Bytes {
+    fn copy_of(bytes: &[u8]) -> Option<Bytes> {
+        let mut padded = Vec::<u8>::new();
+        padded.try_reserve_exact(ALIGNMENT + bytes.len() + SCRATCH_SLACK).ok()?;
+        let start = padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        padded.resize(start, 0);
+        padded.extend_from_slice(bytes);
+        padded.resize(padded.len() + SCRATCH_SLACK, 0);
+        Some(Bytes { padded, start, length: bytes.len() })
+    }
+}
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.padded[self.start..][..self.length]
+    }
 }
 
 impl Cache {
@@ -26,7 +55,7 @@ impl Cache {
         Cache { entries, by_last_use, clock: 0, free_bytes: capacity, capacity }
     }
 
-    pub fn recall(&mut self, key: &[u64]) -> Option<Arc<Vec<u8>>> {
+    pub fn recall(&mut self, key: &[u64]) -> Option<Arc<Bytes>> {
         let entry = self.entries.get_mut(key)?;
         let key = self.by_last_use.remove(&entry.last_use)?;
         self.clock += 1;
@@ -38,16 +67,15 @@ impl Cache {
     /// Keeps a copy of the bytes, unless there is no room for them.
     pub fn remember(&mut self, key: &[u64], bytes: &[u8], eviction_key: Option<u64>) {
         self.forget(key);
-        let (cost, mut copy) = (cost(key, bytes), Vec::new());
-        if cost > self.capacity || copy.try_reserve_exact(bytes.len()).is_err() {
+        let cost = cost(key, bytes);
+        let Some(copy) = (cost <= self.capacity).then(|| Bytes::copy_of(bytes)).flatten() else {
             return;
-        }
+        };
         while self.free_bytes < cost
             && let Some((_, oldest)) = self.by_last_use.pop_first()
         {
             self.forget(&oldest);
         }
-        copy.extend_from_slice(bytes);
         self.free_bytes -= cost;
         self.clock += 1;
         let key = Arc::<[u64]>::from(key);

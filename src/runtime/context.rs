@@ -1,6 +1,7 @@
 //! The state of one run, and the functions through which generated code reaches it.
 
 use super::abi::{Context, Descriptor, Task, code};
+use super::cache::Bytes;
 use super::device::{Session, Support};
 use super::locks::Guard;
 use super::profile::Worker;
@@ -11,7 +12,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{ptr, slice};
 
 /// What the threads of one run share.
@@ -34,6 +35,8 @@ pub struct Local<'a> {
     /// The message of the failure that is on its way out of the generated code.
     report: Cell<Option<String>>,
     held_lock: Cell<Option<Guard<'a>>>,
+    /// For each slot of the cache, what the generated code is reading of it.
+    borrowed: RefCell<Vec<(u64, Arc<Bytes>)>>,
     profiled: Option<RefCell<Worker<'a>>>,
 }
 
@@ -99,6 +102,7 @@ impl<'a> Local<'a> {
             scratch: RefCell::new(run.scratch.local()),
             report: Cell::new(None),
             held_lock: Cell::new(None),
+            borrowed: RefCell::default(),
             profiled: profiled.map(RefCell::new),
         }
     }
@@ -124,6 +128,12 @@ impl<'a> Local<'a> {
         unsafe { &*context.cast() }
     }
 
+    /// The words are a size and a key.
+    fn recall(&self, slot: u64, words: &[u64]) -> Option<Arc<Bytes>> {
+        let key = [&[self.run.hooks.program(), slot], &words[1..]].concat();
+        lock(&self.run.runtime.cache).recall(&key).filter(|bytes| bytes.len() as u64 == words[0])
+    }
+
     /// # Safety
     /// The words are what the service says they are.
     unsafe fn perform(&self, service: Service<'static>, words: &[u64]) -> Result<u64, Failure> {
@@ -138,14 +148,17 @@ impl<'a> Local<'a> {
                 return Ok(hooks.trace(&site.event(id, words))? as u64);
             }
             Service::Recall { slot } => {
-                let key = [&[hooks.program(), slot], &words[2..]].concat();
-                let found = lock(&runtime.cache).recall(&key);
-                let Some(bytes) = found.filter(|bytes| bytes.len() as u64 == words[1]) else {
-                    return Ok(0);
-                };
+                let Some(bytes) = self.recall(slot, &words[1..]) else { return Ok(0) };
                 // SAFETY: the program owns that many bytes at that address.
                 unsafe { bytes.as_ptr().copy_to_nonoverlapping(words[0] as *mut u8, bytes.len()) };
                 return Ok(1);
+            }
+            Service::Borrow { slot } => {
+                let Some(bytes) = self.recall(slot, words) else { return Ok(0) };
+                let (address, mut borrowed) = (bytes.as_ptr(), self.borrowed.borrow_mut());
+                borrowed.retain(|loan| loan.0 != slot);
+                borrowed.push((slot, bytes));
+                return Ok(address.expose_provenance() as u64);
             }
             // After a callback has failed, the program computes with meaningless values.
             Service::Remember { .. } | Service::DebugToFile { .. } if self.run.has_stopped() => {}

@@ -13,6 +13,7 @@ pub enum Service<'a> {
     Unlock,
     Trace(Site<'a>),
     Recall { slot: u64 },
+    Borrow { slot: u64 },
     Remember { slot: u64, evictable: bool },
     DebugToFile { path: &'a str },
     Import { index: usize },
@@ -42,6 +43,7 @@ pub unsafe fn decode<'a>(request: *const u8) -> (Service<'a>, usize) {
             tag: fields.text(),
         }),
         Request::Recall => Service::Recall { slot: fields.number().into() },
+        Request::Borrow => Service::Borrow { slot: fields.number().into() },
         Request::Remember => {
             Service::Remember { slot: fields.number().into(), evictable: fields.number() != 0 }
         }
@@ -101,9 +103,9 @@ impl<'a> Reader<'a> {
 }
 
 impl Request {
-    const ALL: [Request; 10] = {
+    const ALL: [Request; 11] = {
         use Request::*;
-        [Print, Report, Lock, Unlock, Trace, Recall, Remember, DebugToFile, Import, Device]
+        [Print, Report, Lock, Unlock, Trace, Recall, Remember, DebugToFile, Import, Device, Borrow]
     };
 }
 

@@ -110,8 +110,12 @@ impl Pipeline {
             let Func { schedule, stages, .. } = func;
             let has_own_level = !func.is_output() && func.external.is_none();
             let is_plain = |kind| matches!(kind, LoopKind::Serial | LoopKind::Extern);
-            (has_own_level && [&schedule.compute, &schedule.store] != [&Level::Inline; 2])
+            let levels = [&schedule.compute, &schedule.store, &schedule.hoist];
+            (has_own_level && levels != [&Level::Inline; 3])
                 || schedule.memoized
+                || schedule.asynchronous
+                || schedule.ring_buffer.is_some()
+                || schedule.storage.iter().any(|dim| dim.fold.is_some())
                 || schedule.bounds.iter().any(|bound| bound.modulus.is_some())
                 || stages.iter().any(|stage| {
                     stage.schedule.touched

@@ -79,9 +79,14 @@ impl Case {
             Host::new().threads(self.threads).allocator(Arc::new(self.guard)).separate_blocks();
         let (target, scheduling) = (self.target.clone(), Scheduling::File);
         let options = Options { target, host, scheduling, lazy: true, ..Options::default() };
-        let mut compiled = compile(&self.pipeline, options.clone())?;
+        // Code that would serve only the bounds query is made the quick way.
+        let is_reused = !self.is_exact && self.scheduling == scheduling && self.layouts.is_empty();
+        let mut compiled = match is_reused || options.target.gpu.is_some() {
+            true => compile(&self.pipeline, options.clone())?,
+            false => hlpipe::bytecode::compile_with(&self.pipeline, options.clone())?,
+        };
         let mut arrays = self.size_arrays(&compiled)?;
-        if self.is_exact || self.scheduling != scheduling {
+        if !is_reused {
             let variants = if self.is_exact { Variants::PerShape } else { options.variants };
             compiled = compile(
                 &self.pipeline,

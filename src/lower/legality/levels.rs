@@ -166,7 +166,10 @@ impl<'a> Placement<'a> {
                 ));
             }
         }
-        self.check_async_consumers(id, &uses, &homes, &stores)?;
+        // Each consumer of an inlined Func has a copy of its own.
+        if schedule.compute != Level::Inline {
+            self.check_async_consumers(id, &uses, &homes, &stores)?;
+        }
         let placed = &mut self.funcs[id.index()];
         (placed.homes, placed.sliding) = (homes, sliding.into_iter().collect());
         Ok(())

@@ -49,14 +49,21 @@ struct Placer<'a> {
     data: FxHashMap<Arc<[u8]>, DataId>,
     imports: IndexSet<Import>,
     vars: FxHashMap<Var, Value>,
-    /// The handle of each scratch array, and whether it is on the heap.
-    arrays: FxHashMap<Memory, (Value, bool)>,
+    arrays: FxHashMap<Memory, Array>,
     /// The latest value of each pure expression, which may no longer be visible.
     values: ExprMap<Value>,
     /// The values of other expressions, which last for one statement.
     statement: ExprMap<Value>,
     /// The name for functions that are outlined here.
     producing: String,
+}
+
+/// Where a scratch array is.
+#[derive(Clone, Copy)]
+struct Array {
+    allocated: Value,
+    is_on_heap: bool,
+    alias: Option<Value>,
 }
 
 impl<'a> Placer<'a> {
@@ -148,9 +155,15 @@ impl<'a> Placer<'a> {
                 self.frames.emit(Inst::SetField { descriptor, field, value });
             }
             &Stmt::Allocate { memory, elements } => self.allocate(memory, elements),
+            &Stmt::Alias { memory, handle } => {
+                let (array, handle) = (self.arrays[&memory], self.value(handle));
+                let choice = [self.is_not_null(handle), handle, array.allocated];
+                let alias = Some(self.compute(Prim::Select, Type::HANDLE, &choice));
+                self.arrays.insert(memory, Array { alias, ..array });
+            }
             Stmt::Free(memory) => {
-                if let Some(&(handle, true)) = self.arrays.get(memory) {
-                    self.service(Service::Free, handle);
+                if let Some(array) = self.arrays.get(memory).filter(|array| array.is_on_heap) {
+                    self.service(Service::Free, array.allocated);
                 }
             }
             Stmt::Realize(_) | Stmt::Expose { .. } | Stmt::Memoize { .. } => {
@@ -249,7 +262,7 @@ impl<'a> Placer<'a> {
         if let Some(handle) =
             on_stack.and_then(|bytes| self.frames.stack(bytes + SCRATCH_SLACK, STACK_BUDGET))
         {
-            self.arrays.insert(memory, (handle, false));
+            self.arrays.insert(memory, Array { allocated: handle, is_on_heap: false, alias: None });
             return;
         }
         let bytes = self.exprs.affine(elements, array.ty.bytes() as i64, SCRATCH_SLACK as i64);
@@ -259,13 +272,9 @@ impl<'a> Placer<'a> {
             service: Service::Allocate,
             arguments,
         });
-        self.arrays.insert(memory, (handle, true));
+        self.arrays.insert(memory, Array { allocated: handle, is_on_heap: true, alias: None });
 
-        let (address, null) = (
-            self.compute(Prim::Reinterpret, Type::U64, &[handle]),
-            self.frames.constant(Type::U64, [0]),
-        );
-        let allocated = self.compute(Prim::Lt, Type::BOOL, &[null, address]);
+        let allocated = self.is_not_null(handle);
         let message = message![
             self.exprs,
             format!("out of memory: Func {} needs ", array.name),
@@ -275,6 +284,12 @@ impl<'a> Placer<'a> {
         let code = Code::OutOfMemory.value(self.exprs);
         let failure = fail(self.exprs, code, &message);
         self.branch(allocated, Bias::Likely, |_| {}, |placer| placer.block(&failure));
+    }
+
+    fn is_not_null(&mut self, handle: Value) -> Value {
+        let address = self.compute(Prim::Reinterpret, Type::U64, &[handle]);
+        let null = self.frames.constant(Type::U64, [0]);
+        self.compute(Prim::Lt, Type::BOOL, &[null, address])
     }
 
     fn service(&mut self, service: Service, argument: Value) {

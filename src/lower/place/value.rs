@@ -196,7 +196,9 @@ impl Placer<'_> {
     fn pointer(&mut self, memory: Memory, index: Expr) -> Value {
         let array = &self.storages[memory];
         let mut pointer = match array.backing {
-            Backing::Scratch => self.arrays[&memory].0,
+            Backing::Scratch => {
+                self.arrays[&memory].alias.unwrap_or(self.arrays[&memory].allocated)
+            }
             Backing::Argument(host) => self.vars[&host],
             Backing::Embedded(id) => self.data(self.pipeline[id].data.clone()),
         };

@@ -53,7 +53,8 @@ pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each:
         let step = slopes.of(exprs, exprs[target].operands[0]).magnitude();
         step > 0 && step <= lanes as i128 * WIDEST_INTERLEAVE
     };
-    if !is_fit || !targets.iter().all(is_dense) {
+    // Each lane's copy of an array would be interleaved with the lanes that it holds already.
+    if !is_fit || !targets.iter().all(is_dense) || (lanes > 1 && !private.is_empty()) {
         return 1;
     }
     let accesses = accesses(exprs, &each.body);

@@ -75,12 +75,12 @@ impl<'a> Call<'a> {
         };
         // Buffers are checked before anything is stored.
         if matches!(outcome, Err(Error::Run { code: BUFFER_TOO_SMALL, .. }))
-            && let Some(written) = compiled.variants.as_written(&compiled.parameters, frame)
-            && !Arc::ptr_eq(variant, &written)
+            && let Some(fallback) = compiled.variants.fallback(frame)
+            && !Arc::ptr_eq(variant, &fallback)
         {
-            outcome = call(&written, frame);
+            outcome = call(&fallback, frame);
             if outcome.is_ok() {
-                *variant = written;
+                *variant = fallback;
             }
         }
         if self.has_bool_outputs {

@@ -7,7 +7,7 @@ use crate::ir::{ArgumentId, Dimension};
 use crate::lower::Facts;
 use crate::runtime::lock;
 use crate::signature::{Parameter, Role};
-use crate::{Error, Pipeline, Result};
+use crate::{Error, Pipeline, Result, Scheduling};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
@@ -28,8 +28,8 @@ pub struct VariantTable {
     /// there is a single variant, which assumes nothing that it does not check.
     compiler: Option<(Box<dyn Backend>, Mutex<Pipeline>)>,
     compiled: Mutex<FxHashMap<Facts, Arc<Variant>>>,
-    /// See [`VariantTable::as_written`].
-    written: Mutex<FxHashMap<Facts, Arc<Variant>>>,
+    /// See [`VariantTable::fallback`].
+    fallbacks: Mutex<FxHashMap<Facts, Arc<Variant>>>,
 }
 
 impl VariantTable {
@@ -41,14 +41,21 @@ impl VariantTable {
             declared,
             compiler: Some((backend, Mutex::new(pipeline.clone()))),
             compiled: Mutex::default(),
-            written: Mutex::default(),
+            fallbacks: Mutex::default(),
         })
     }
 
     pub fn of_one(variant: Variant, options: Options) -> VariantTable {
         let compiled = Mutex::new([(Facts::default(), Arc::new(variant))].into_iter().collect());
-        let (declared, inputs_of_any_layout, written) = Default::default();
-        VariantTable { options, declared, inputs_of_any_layout, compiler: None, compiled, written }
+        let (declared, inputs_of_any_layout, fallbacks) = Default::default();
+        VariantTable {
+            options,
+            declared,
+            inputs_of_any_layout,
+            compiler: None,
+            compiled,
+            fallbacks,
+        }
     }
 
     /// The code for these arguments, which is compiled now if that is allowed.
@@ -103,21 +110,25 @@ impl VariantTable {
         Ok(variant)
     }
 
-    /// Code with the file's own schedule, for buffers that are too small for an automatic one: that
-    /// stores boxes, which can hold points that no definition reads.
-    pub fn as_written(&self, parameters: &[Parameter], frame: &Frame) -> Option<Arc<Variant>> {
+    /// The plainest code, for buffers that are too small for the best. An automatic schedule stores
+    /// boxes, which can hold points that no definition reads. Code for exact shapes skips more work,
+    /// so that a tail that rounds up may end elsewhere.
+    pub fn fallback(&self, frame: &Frame) -> Option<Arc<Variant>> {
         let (backend, pipeline) = self.compiler.as_ref()?;
-        let (pipeline, facts) = (lock(pipeline), self.facts(parameters, frame));
-        if self.options.variants == Variants::Fixed
-            || !self.options.scheduling.can_fall_back(&pipeline)
-        {
-            return None;
-        }
-        if let Some(variant) = lock(&self.written).get(&facts) {
+        let Options { variants, scheduling, ref target, .. } = self.options;
+        let (pipeline, facts) = (lock(pipeline), self.layout_facts(frame));
+        let scheduling = match variants {
+            Variants::Fixed => return None,
+            _ if scheduling.can_fall_back(&pipeline) => Scheduling::File,
+            Variants::PerShape => scheduling,
+            _ => return None,
+        };
+        if let Some(variant) = lock(&self.fallbacks).get(&facts) {
             return Some(variant.clone());
         }
-        let variant = self.build(&**backend, &pipeline, &facts).ok()?;
-        lock(&self.written).insert(facts, variant.clone());
+        let scheduled = scheduling.apply(&pipeline, &facts, target);
+        let variant = self.build(&**backend, &scheduled, &facts).ok()?;
+        lock(&self.fallbacks).insert(facts, variant.clone());
         Some(variant)
     }
 
@@ -133,26 +144,13 @@ impl VariantTable {
     }
 
     pub fn count(&self) -> usize {
-        let written = lock(&self.written).len();
-        lock(&self.compiled).len() + written
+        let fallbacks = lock(&self.fallbacks).len();
+        lock(&self.compiled).len() + fallbacks
     }
 
     /// What the best code for these arguments assumes. Declared facts come first.
     pub fn facts(&self, parameters: &[Parameter], frame: &Frame) -> Facts {
-        let mut facts = self.declared.clone();
-        for &input in &self.inputs_of_any_layout {
-            let mut dims = frame.dims(input.index());
-            let is_dense =
-                !frame.has_memory(input.index()) || dims.next().is_some_and(|d| d.stride == 1);
-            let strides = frame.dims(input.index()).enumerate().map(|(d, dim)| {
-                let stride = match is_dense {
-                    true => (d == 0).then_some(1),
-                    false => SMALL_STRIDES.contains(&dim.stride).then_some(dim.stride),
-                };
-                Dimension { stride, ..Dimension::default() }
-            });
-            assume(&mut facts, input, strides);
-        }
+        let mut facts = self.layout_facts(frame);
         if self.options.variants == Variants::PerShape {
             for (index, parameter) in parameters.iter().enumerate() {
                 let (id, exact) = (ArgumentId::new(index), frame.dims(index).map(|d| d.map(Some)));
@@ -166,6 +164,24 @@ impl VariantTable {
                     _ => {}
                 }
             }
+        }
+        facts
+    }
+
+    fn layout_facts(&self, frame: &Frame) -> Facts {
+        let mut facts = self.declared.clone();
+        for &input in &self.inputs_of_any_layout {
+            let mut dims = frame.dims(input.index());
+            let is_dense =
+                !frame.has_memory(input.index()) || dims.next().is_some_and(|d| d.stride == 1);
+            let strides = frame.dims(input.index()).enumerate().map(|(d, dim)| {
+                let stride = match is_dense {
+                    true => (d == 0).then_some(1),
+                    false => SMALL_STRIDES.contains(&dim.stride).then_some(dim.stride),
+                };
+                Dimension { stride, ..Dimension::default() }
+            });
+            assume(&mut facts, input, strides);
         }
         facts
     }

@@ -145,8 +145,11 @@ impl Bounds {
             }
             _ => {}
         }
-        let operands: Vec<Interval> =
+        let mut operands: Vec<Interval> =
             node.operands.iter().map(|&operand| self.bound(exprs, operand)).collect();
+        if node.op == Op::Prim(Prim::Mul) && node.ty.is_index() {
+            keep_factors_in_range(exprs, &node, &mut operands);
+        }
         let mut interval = combine(exprs, &node, &operands);
         let may_wrap = node.ty.is_integer() && !node.ty.range().contains(exprs.exact_range(&node));
         // Wide types are assumed not to overflow upwards, and signed ones downwards either.
@@ -244,6 +247,22 @@ fn with_constant_range(exprs: &mut Exprs, e: Expr, found: Interval) -> Interval 
     Interval { min, max, trusted: found.trusted || (plain_min && plain_max) }
 }
 
+/// The end of an empty loop can lie so far outside any value that a product of it would overflow.
+fn keep_factors_in_range(exprs: &mut Exprs, product: &Node, factors: &mut [Interval]) {
+    let range = |factor: Interval| {
+        let ends = [factor.min, factor.max].into_iter().flatten();
+        ends.fold(Range::point(0), |range, end| range.union(exprs.range(end)))
+    };
+    if Range::around_zero(62).contains(range(factors[0]) * range(factors[1])) {
+        return;
+    }
+    for (factor, &operand) in factors.iter_mut().zip(&product.operands) {
+        let Range { min, max } = exprs.range(operand);
+        let [min, max] = [min, max].map(|limit| exprs.index(limit as i64));
+        *factor = factor.map(|end| exprs.clamp(end, min, max));
+    }
+}
+
 /// The interval of one operation, from those of its operands.
 fn combine(exprs: &mut Exprs, node: &Node, operands: &[Interval]) -> Interval {
     use Prim::*;
@@ -329,17 +348,20 @@ fn extremum(exprs: &mut Exprs, prim: Prim, operands: &[Interval]) -> Interval {
     Interval { min, max, trusted: true }
 }
 
-/// The min or max of the ends that are known.
+/// The min or max of the ends that are known. A uniform one is kept even where it is redundant,
+/// since the others may loosen when their variables range in turn.
 fn either(
     exprs: &mut Exprs,
     prim: Prim,
     ends: impl IntoIterator<Item = Option<Expr>>,
 ) -> Option<Expr> {
     let ends: Vec<Expr> = ends.into_iter().flatten().collect();
-    if exprs.ty(*ends.first()?).is_index() {
-        return Some(exprs.tight(prim, &ends));
+    let tightest = every(exprs, prim, ends.iter().copied().map(Some))?;
+    if exprs.is_uniform(tightest) || !exprs.ty(tightest).is_index() {
+        return Some(tightest);
     }
-    ends.into_iter().reduce(|a, b| exprs.prim(prim, &[a, b]))
+    let uniform: Vec<Expr> = ends.into_iter().filter(|&end| exprs.is_uniform(end)).collect();
+    Some(uniform.into_iter().fold(tightest, |kept, end| exprs.prim(prim, &[kept, end])))
 }
 
 /// The min or max of ends that must all be known.
@@ -348,8 +370,11 @@ fn every(
     prim: Prim,
     ends: impl IntoIterator<Item = Option<Expr>>,
 ) -> Option<Expr> {
-    let ends: Option<Vec<Expr>> = ends.into_iter().collect();
-    either(exprs, prim, ends?.into_iter().map(Some))
+    let ends: Vec<Expr> = ends.into_iter().collect::<Option<_>>()?;
+    if exprs.ty(*ends.first()?).is_index() {
+        return Some(exprs.tight(prim, &ends));
+    }
+    ends.into_iter().reduce(|a, b| exprs.prim(prim, &[a, b]))
 }
 
 fn select(exprs: &mut Exprs, condition: Interval, a: Interval, b: Interval) -> Interval {

@@ -188,6 +188,17 @@ fn only_a_file_without_a_schedule_gets_one_by_default() {
 }
 
 #[test]
+fn a_directive_on_storage_alone_counts_as_a_schedule() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let f = b.func("f", &[x], &[x]);
+    let mut pipeline = b.finish(&[&b.func("g", &[x], &[f.at(&[x])])]);
+    assert!(!pipeline.is_scheduled());
+    pipeline.funcs[0].schedule.hoist = Level::Root;
+    assert!(pipeline.is_scheduled());
+}
+
+#[test]
 fn a_gpu_gets_a_kernel_for_each_stored_func() {
     let b = Builder::default();
     let scheduled = automatic(&b.finish(&[&stencil_chain(&b, 6)]), "host-opencl");

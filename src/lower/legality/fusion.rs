@@ -1,6 +1,5 @@
 //! Checks `compute_with`: that the shared loops match, and that the stages still have an order.
 
-use super::levels::Placement;
 use super::{Verdict, refusal};
 use crate::Result;
 use crate::ir::{ComputeWith, Definition, FuncId, Level, Loop, LoopRole, Pipeline};
@@ -9,13 +8,13 @@ use rustc_hash::FxHashMap;
 /// A Func and one of its stages.
 type Stage = (FuncId, usize);
 
-pub fn check(pipeline: &Pipeline, placement: &Placement) -> Result<()> {
+pub fn check(pipeline: &Pipeline) -> Result<()> {
     // For each stage that is computed with another, the one whose loop nest it ends up in.
     let mut hosts = FxHashMap::<Stage, Stage>::default();
     for id in pipeline.func_ids() {
         for (stage, definition) in pipeline[id].stages.iter().enumerate() {
             let Some(with) = &definition.schedule.compute_with else { continue };
-            check_pair(pipeline, placement, id, definition, with).map_err(|reason| {
+            check_pair(pipeline, id, definition, with).map_err(|reason| {
                 let leader = &pipeline[with.func].name;
                 refusal(
                     &pipeline[id],
@@ -32,7 +31,6 @@ pub fn check(pipeline: &Pipeline, placement: &Placement) -> Result<()> {
 
 fn check_pair(
     pipeline: &Pipeline,
-    placement: &Placement,
     id: FuncId,
     definition: &Definition,
     with: &ComputeWith,
@@ -48,12 +46,6 @@ fn check_pair(
     }
     if follower.schedule.compute != leader.schedule.compute {
         return Err("they are computed at different levels".into());
-    }
-    if placement.is_used(id)
-        && placement.is_used(with.func)
-        && !placement.are_computed_together(id, with.func)
-    {
-        return Err("one is needed in a stage of their consumer where the other is not".into());
     }
 
     let name = |each: &Loop| pipeline.exprs.name(each.var);

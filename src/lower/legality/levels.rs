@@ -85,10 +85,6 @@ impl<'a> Placement<'a> {
             || self.funcs[func.index()].uses.iter().any(|sites| !sites.is_empty())
     }
 
-    pub fn are_computed_together(&self, a: FuncId, b: FuncId) -> bool {
-        self.funcs[a.index()].homes == self.funcs[b.index()].homes
-    }
-
     /// Checks the levels of a Func, and notes what it uses.
     pub fn place(&mut self, exprs: &mut Cow<Exprs>, id: FuncId) -> Verdict {
         let func = &self.pipeline[id];

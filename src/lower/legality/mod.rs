@@ -39,7 +39,7 @@ pub fn check(pipeline: &Pipeline) -> Result<()> {
         }
         placement.place(&mut exprs, id).map_err(|reason| refusal(func, 0, reason))?;
     }
-    fusion::check(pipeline, &placement)?;
+    fusion::check(pipeline)?;
     check_cache_keys(pipeline)
 }
 

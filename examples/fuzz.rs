@@ -11,12 +11,17 @@ mod support;
 
 use clap::{Parser, ValueEnum};
 use hlpipe::Scheduling;
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use support::case::Compile;
 use support::hostile::{Fate, attempt, damaged, mutated};
 use support::random::{Pass, Sample, shrink};
+
+/// Starting LLVM in a new process takes as long as checking a small pipeline.
+const SEEDS_A_PROCESS: u64 = 50;
 
 /// Checks random pipelines against a plain evaluator.
 #[derive(Parser)]
@@ -40,6 +45,9 @@ struct Options {
     /// Also print the loops of each shrunk failure
     #[arg(long)]
     loops: bool,
+    /// Also save the last shrunk failure as a pipeline file
+    #[arg(long)]
+    save: Option<std::path::PathBuf>,
     /// The seconds after which a pipeline counts as stuck
     #[arg(long, default_value_t = 60)]
     timeout: u32,
@@ -86,15 +94,19 @@ fn main() -> ExitCode {
         return try_hostile(kind, seeds, &options);
     }
     let mut counts = BTreeMap::<Verdict, u64>::new();
-    for seed in seeds {
-        let (verdict, message) =
-            check_apart(&Sample::with(options.scheduling(), seed, &[]), &options);
-        *counts.entry(verdict).or_default() += 1;
-        if verdict > Verdict::Excused {
-            println!("seed {seed}: {verdict:?}: {}", message.replace('\n', " "));
-            if !options.brief {
-                explain(seed, verdict, &options);
+    let mut seed = seeds.start;
+    while seed < seeds.end {
+        let samples = (seed..seeds.end.min(seed + SEEDS_A_PROCESS))
+            .map(|seed| Sample::with(options.scheduling(), seed, &[]));
+        for (verdict, message) in check_apart(samples, &options) {
+            *counts.entry(verdict).or_default() += 1;
+            if verdict > Verdict::Excused {
+                println!("seed {seed}: {verdict:?}: {}", message.replace('\n', " "));
+                if !options.brief {
+                    explain(seed, verdict, &options);
+                }
             }
+            seed += 1;
         }
     }
     println!("{counts:?}");
@@ -109,7 +121,7 @@ fn try_hostile(kind: Hostile, seeds: std::ops::Range<u64>, options: &Options) ->
             Hostile::Damaged => (damaged(seed), String::new()),
             Hostile::Mutated => mutated(seed),
         };
-        let (message, signal) = in_child(options.timeout, || {
+        let attempt = || {
             for (resource, most) in [(libc::RLIMIT_CPU, 20), (libc::RLIMIT_AS, 4 << 30)] {
                 // SAFETY: the limit is a valid structure, and binds only this child.
                 unsafe {
@@ -117,7 +129,8 @@ fn try_hostile(kind: Hostile, seeds: std::ops::Range<u64>, options: &Options) ->
                 };
             }
             format!("{:?}", attempt(&file().0, seed, options.compiler()))
-        });
+        };
+        let (message, signal) = in_child(options.timeout, [attempt]).remove(0);
         let fate = Fate::ALL.into_iter().find(|fate| message == format!("{fate:?}"));
         *counts.entry(fate).or_default() += 1;
         if fate.is_none() {
@@ -135,9 +148,13 @@ fn try_hostile(kind: Hostile, seeds: std::ops::Range<u64>, options: &Options) ->
 
 fn explain(seed: u64, verdict: Verdict, options: &Options) {
     let dropped =
-        shrink(options.scheduling(), seed, |sample| check_apart(sample, options).0 == verdict);
+        shrink(options.scheduling(), seed, |sample| check_apart([sample], options)[0].0 == verdict);
     let sample = Sample::with(options.scheduling(), seed, &dropped);
-    println!("{sample}\n{}\n", check_apart(&sample, options).1);
+    println!("{sample}\n{}\n", check_apart([&sample], options)[0].1);
+    if let Some(path) = &options.save {
+        let bytes = sample.case.pipeline.to_bytes().expect("a pipeline that can be saved");
+        std::fs::write(path, bytes).expect("a writable file");
+    }
     if options.loops {
         let compile = hlpipe::Options {
             target: sample.case.target,
@@ -146,52 +163,72 @@ fn explain(seed: u64, verdict: Verdict, options: &Options) {
         };
         let loops =
             || hlpipe::loop_nest(&sample.case.pipeline, &compile).unwrap_or_else(|e| e.to_string());
-        println!("{}", in_child(options.timeout, loops).0);
+        println!("{}", in_child(options.timeout, [loops])[0].0);
     }
 }
 
-fn check_apart(sample: &Sample, options: &Options) -> (Verdict, String) {
+/// Checks samples in a child process, up to the first that ends it.
+fn check_apart(
+    samples: impl IntoIterator<Item = impl Borrow<Sample>>,
+    options: &Options,
+) -> Vec<(Verdict, String)> {
     let timeout = options.timeout;
-    let check = || match sample.check(options.compiler()) {
-        Ok(pass) => format!("{pass:?}"),
-        Err(failure) => failure.to_string(),
+    let checks = samples.into_iter().map(|sample| {
+        move || match sample.borrow().check(options.compiler()) {
+            Ok(pass) => format!("{pass:?}"),
+            Err(failure) => failure.to_string(),
+        }
+    });
+    let judge = |(message, signal): (String, _)| match (signal, message.split(':').next()) {
+        (Some(libc::SIGALRM), _) => (Verdict::Stuck, format!("no answer in {timeout} s")),
+        (Some(signal), _) => (Verdict::Crashed, format!("signal {signal}")),
+        _ if message == format!("{:?}", Pass::Agreed) => (Verdict::Agreed, message),
+        _ if message == format!("{:?}", Pass::Excused) => (Verdict::Excused, message),
+        (_, Some("wrong")) => (Verdict::Wrong, message),
+        (_, Some("refused")) => (Verdict::Refused, message),
+        _ => (Verdict::Panicked, message),
     };
-    let (message, signal) = in_child(timeout, check);
-    let verdict = match (signal, message.split(':').next()) {
-        (Some(libc::SIGALRM), _) => return (Verdict::Stuck, format!("no answer in {timeout} s")),
-        (Some(signal), _) => return (Verdict::Crashed, format!("signal {signal}")),
-        _ if message == format!("{:?}", Pass::Agreed) => Verdict::Agreed,
-        _ if message == format!("{:?}", Pass::Excused) => Verdict::Excused,
-        (_, Some("wrong")) => Verdict::Wrong,
-        (_, Some("refused")) => Verdict::Refused,
-        _ => Verdict::Panicked,
-    };
-    (verdict, message)
+    in_child(timeout, checks).into_iter().map(judge).collect()
 }
 
-/// Does some work in a child process. Gives its text or its panic, and any signal that ended it.
-fn in_child(timeout: u32, work: impl FnOnce() -> String) -> (String, Option<i32>) {
+/// Does some jobs in a child process, and gives the text of each. The last may have panicked, and gives
+/// the panic's text, or it may have been ended by a signal.
+fn in_child(
+    timeout: u32,
+    jobs: impl IntoIterator<Item = impl FnOnce() -> String>,
+) -> Vec<(String, Option<i32>)> {
     let (mut reader, writer) = std::io::pipe().expect("a pipe");
     // SAFETY: this process has one thread, since only its children compile or run anything.
     let child = unsafe { libc::fork() };
     assert!(child >= 0, "cannot fork: {}", std::io::Error::last_os_error());
     if child == 0 {
-        let finish = move |text: &str| -> ! {
-            let written = (&writer).write_all(text.as_bytes());
-            // SAFETY: the child holds nothing that needs to be flushed or freed.
-            unsafe { libc::_exit(written.is_err().into()) }
-        };
-        let finish = std::sync::Arc::new(finish);
-        let on_panic = finish.clone();
-        std::panic::set_hook(Box::new(move |panic| on_panic(&panic.to_string())));
-        // SAFETY: nothing else in the child uses this signal.
-        unsafe { libc::alarm(timeout) };
-        finish(&work());
+        // SAFETY: the child holds nothing that needs to be flushed or freed.
+        let exit = || -> ! { unsafe { libc::_exit(0) } };
+        let answer = Arc::new(move |text: String| {
+            write!(&writer, "{}\0", text.replace('\0', " ")).unwrap_or_else(|_| exit())
+        });
+        let on_panic = answer.clone();
+        std::panic::set_hook(Box::new(move |panic| {
+            on_panic(panic.to_string());
+            exit()
+        }));
+        for job in jobs {
+            // SAFETY: nothing else in the child uses this signal.
+            unsafe { libc::alarm(timeout) };
+            answer(job());
+        }
+        exit();
     }
     drop(writer);
     let (mut text, mut status) = (String::new(), 0);
-    reader.read_to_string(&mut text).expect("the child's answer");
+    reader.read_to_string(&mut text).expect("the child's answers");
     // SAFETY: the child is ours, and `status` is a valid place.
     unsafe { libc::waitpid(child, &mut status, 0) };
-    (text, libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)))
+    let mut answers: Vec<_> = text.split_terminator('\0').map(|text| (text.into(), None)).collect();
+    if libc::WIFSIGNALED(status) {
+        answers.push((String::new(), Some(libc::WTERMSIG(status))));
+    } else if status != 0 {
+        answers.push((format!("exit status {}", libc::WEXITSTATUS(status)), None));
+    }
+    answers
 }

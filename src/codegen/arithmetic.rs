@@ -4,7 +4,7 @@
 //! forms. For scalars it is also kept to forms that its fast selector knows, on which cold code
 //! depends: that has no integer `min`, `max` or `abs`, and cannot compare or select bools.
 
-use super::builder::{Builder, Built, Val};
+use super::builder::{Builder, Built, Val, result_of};
 use crate::ir::{Kind, Prim, Type};
 use inkwell::llvm_sys::core::LLVMBuildFreeze;
 use inkwell::values::{AsValueRef, BasicValueEnum, InstructionOpcode as Opcode};
@@ -46,6 +46,7 @@ impl<'c> Builder<'_, 'c> {
             Prim::Mul => by_kind(Opcode::FMul, Opcode::Mul, Opcode::Mul),
             Prim::Quot => by_kind(Opcode::FDiv, Opcode::SDiv, Opcode::UDiv),
             Prim::Rem => by_kind(Opcode::FRem, Opcode::SRem, Opcode::URem),
+            Prim::Min | Prim::Max if let Some(result) = self.x86_extremum(prim, a, b) => result,
             Prim::Min if selects => self.select(self.compare(Prim::Lt, a, b), a, b),
             Prim::Max if selects => self.select(self.compare(Prim::Lt, b, a), a, b),
             Prim::Min => by_sign("llvm.smin", "llvm.umin"),
@@ -60,6 +61,30 @@ impl<'c> Builder<'_, 'c> {
             Prim::SaturatingSub => by_sign("llvm.ssub.sat", "llvm.usub.sat"),
             _ => unreachable!("{prim:?} does not take two operands"),
         }
+    }
+
+    /// x86 has our min and max of floats as instructions. LLVM misses them where a limit is zero.
+    fn x86_extremum(&self, prim: Prim, a: Val<'c>, b: Val<'c>) -> Option<Val<'c>> {
+        let is_zero = matches!(b.raw, BasicValueEnum::VectorValue(lanes) if lanes.is_null());
+        let register = self.target().vector_bytes().min(32) / 4;
+        let has_masks = self.target().features.avx512;
+        if !(is_zero && self.target().is_x86_cpu() && a.ty.element() == Type::F32)
+            || has_masks
+            || !a.ty.lanes().is_multiple_of(register)
+        {
+            return None;
+        }
+        let operation = if prim == Prim::Min { "min" } else { "max" };
+        let name = match register {
+            8 => format!("llvm.x86.avx.{operation}.ps.256"),
+            _ => format!("llvm.x86.sse.{operation}.ps"),
+        };
+        let piece = |first| {
+            let operands = [a, b].map(|whole| self.slice(&[whole], first..first + register));
+            result_of(self.call_intrinsic(&name, &[], &operands), operands[0].ty)
+        };
+        let pieces: Vec<_> = (0..a.ty.lanes()).step_by(register).map(piece).collect();
+        Some(self.slice(&pieces, 0..a.ty.lanes()))
     }
 
     /// A prim whose second operand is a constant.
@@ -140,7 +165,11 @@ impl<'c> Builder<'_, 'c> {
 
     /// In LLVM, a count out of range gives poison.
     fn shift(&self, opcode: Opcode, value: Val<'c>, count: Val<'c>) -> Val<'c> {
-        let count = self.cast(count, value.ty);
+        let (count, ty) = (self.cast(count, value.ty), value.ty);
+        // LLVM 22 loses the sign of a 64-bit product of 16-bit numbers that is shifted and then narrowed.
+        let is_at_risk = opcode != Opcode::Shl && ty.is_vector() && ty.bits == 64;
+        let value =
+            if is_at_risk && self.target().is_x86_cpu() { self.opaque(value) } else { value };
         match count.raw {
             // A mask would cost an instruction, and hide that all lanes have the same count.
             BasicValueEnum::VectorValue(lanes) if !lanes.is_const() => {

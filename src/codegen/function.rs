@@ -146,7 +146,9 @@ impl<'a, 'c> Translator<'a, 'c> {
                 return Some((result, parts));
             }
             Inst::Gather { result, pointer, offsets, size } => {
-                let (pointer, offsets) = (self.scalar(pointer), self.parts(offsets));
+                let is_number = |narrow: &Value| !ty(*narrow).is_bool();
+                let narrow = Some(self.unwidened(offsets)).filter(is_number).unwrap_or(offsets);
+                let (pointer, offsets) = (self.scalar(pointer), self.parts(narrow));
                 let part =
                     |part: usize, ty, _| builder.gather(pointer, offsets[part], size.into(), ty);
                 return Some((result, builder.parts(ty(result), part)));

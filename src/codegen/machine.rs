@@ -20,8 +20,18 @@ use std::sync::Once;
 const PASSES: &str = "function(sroa,dce)";
 
 /// The code generator's settings, which LLVM takes only as a command line for the whole process.
-/// Loop strength reduction is slow, and only undoes the addressing that lowering chose.
-const COMMAND_LINE: [&CStr; 2] = [c"hlpipe", c"-disable-lsr"];
+/// Loop strength reduction is slow, and only undoes the addressing that lowering chose. The other
+/// passes find nothing in our code that a processor which runs out of order would notice.
+const COMMAND_LINE: [&CStr; 8] = [
+    c"hlpipe",
+    c"-disable-lsr",
+    c"-disable-post-ra",
+    c"-disable-mergeicmps",
+    c"-disable-constant-hoisting",
+    c"-disable-early-taildup",
+    c"-x86-cmov-converter=false",
+    c"-x86-machine-combiner=false",
+];
 
 /// How hard to try for fast code.
 #[derive(Clone, Copy, PartialEq)]

@@ -2,11 +2,11 @@
 
 use super::builder::{Builder, Built, Odds, Val, result_of};
 use super::parts::Parts;
-use crate::ir::{Prim, Type};
+use crate::ir::{Kind, Prim, Type};
 use inkwell::llvm_sys::core::LLVMBuildAtomicRMW;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp as Rmw};
 use inkwell::module::Linkage;
-use inkwell::values::{AsValueRef, BasicValue, InstructionValue};
+use inkwell::values::{AsValueRef, BasicValue, InstructionOpcode, InstructionValue};
 
 impl<'c> Builder<'_, 'c> {
     /// `pointer + count * size`, wrapping.
@@ -98,7 +98,7 @@ impl<'c> Builder<'_, 'c> {
     fn load_masked(&self, pointer: Val<'c>, ty: Type, mask: Val<'c>) -> Val<'c> {
         let zero = self.int(ty, 0);
         if self.masks_natively(ty) {
-            let arguments = [pointer, mask, zero];
+            let arguments = [pointer, self.opaque_mask(mask, ty), zero];
             let call = self.call_intrinsic("llvm.masked.load", &[ty, Type::HANDLE], &arguments);
             return result_of(call, ty);
         }
@@ -116,7 +116,8 @@ impl<'c> Builder<'_, 'c> {
     fn store_masked(&self, pointer: Val<'c>, value: Val<'c>, mask: Val<'c>) {
         let ty = value.ty;
         if self.masks_natively(ty) {
-            self.call_intrinsic("llvm.masked.store", &[ty, Type::HANDLE], &[value, pointer, mask]);
+            let arguments = [value, pointer, self.opaque_mask(mask, ty)];
+            self.call_intrinsic("llvm.masked.store", &[ty, Type::HANDLE], &arguments);
             return;
         }
         let wholly = || {
@@ -130,6 +131,12 @@ impl<'c> Builder<'_, 'c> {
             None
         };
         self.choose(self.all(mask), Odds::Likely, wholly, partly);
+    }
+
+    /// LLVM 22 can drop a mask of which it knows some lanes, and then touch memory that it must not.
+    fn opaque_mask(&self, mask: Val<'c>, ty: Type) -> Val<'c> {
+        let wide = self.convert(InstructionOpcode::SExt, mask, ty.with_kind(Kind::Int));
+        self.apply_int(Prim::Lt, self.opaque(wide), 0)
     }
 
     /// Where there is no instruction, LLVM would branch on every lane.
@@ -174,13 +181,14 @@ impl<'c> Builder<'_, 'c> {
         self.give(self.int(Type::I32, 0));
     }
 
-    /// For each lane of a part, the element at its i32 offset.
+    /// For each lane of a part, the element at its offset, an integer of up to 32 bits.
     pub fn gather(&self, pointer: Val<'c>, offsets: Val<'c>, size: usize, ty: Type) -> Val<'c> {
         let pieces: Vec<_> = if self.machine.has_fast_gather()
             && ty.bits == 32
             && size == 4
             && ty.lanes.is_multiple_of(8)
         {
+            let offsets = self.cast(offsets, Type::I32.with_lanes(ty.lanes()));
             let eight =
                 |first| self.gather_eight(pointer, self.slice(&[offsets], first..first + 8));
             let pieces = (0..ty.lanes()).step_by(8).map(eight);
@@ -200,36 +208,28 @@ impl<'c> Builder<'_, 'c> {
         result_of(self.call_intrinsic("llvm.x86.avx2.gather.d.d.256", &[], &arguments), ty)
     }
 
-    /// Each lane as an i64. Leaving the vector unit is the slow step, so they do it in pairs.
+    /// Each lane as an i64. Leaving the vector unit is the slow step, so they do it a word at a time.
     fn scalar_offsets(&self, offsets: Val<'c>) -> Vec<Val<'c>> {
-        let count = offsets.ty.lanes().div_ceil(2);
-        let pairs = self.slice(&[offsets], 0..2 * count);
-        let pairs = self.reinterpret(pairs, Type::I64.with_lanes(count));
+        let (per_word, element) = (8 / offsets.ty.bytes(), offsets.ty.element());
+        let count = offsets.ty.lanes().div_ceil(per_word);
+        let words = self.slice(&[offsets], 0..per_word * count);
+        let words = self.reinterpret(words, Type::new(element.kind, 64).with_lanes(count));
         let split = |index| {
-            // Otherwise LLVM extracts the halves separately after all. And where it knows the low half
-            // to be positive, version 22 can forget to clear the high one.
-            let pair = self.opaque(self.slice(&[pairs], index..index + 1));
-            [self.cast(self.cast(pair, Type::I32), Type::I64), self.apply_int(Prim::Shr, pair, 32)]
+            let mut word = self.slice(&[words], index..index + 1);
+            (0..per_word).map(move |position| {
+                if position > 0 {
+                    word = self.apply_int(Prim::Shr, word, element.bits.into());
+                }
+                if position + 1 == per_word {
+                    return Val { ty: Type::I64, ..word };
+                }
+                // Otherwise LLVM extracts each lane separately after all. And where it knows one to be
+                // positive, version 22 can forget to clear the bits above it.
+                word = self.opaque(word);
+                self.cast(self.cast(word, element), Type::I64)
+            })
         };
         (0..count).flat_map(split).take(offsets.ty.lanes()).collect()
-    }
-
-    /// The same scalar, of which LLVM knows nothing.
-    fn opaque(&self, value: Val<'c>) -> Val<'c> {
-        let ty = self.llvm_type(value.ty).into_int_type();
-        let signature = ty.fn_type(&[ty.into()], false);
-        let nothing = self.context.create_inline_asm(
-            signature,
-            String::new(),
-            "=r,0".into(),
-            false,
-            false,
-            None,
-            false,
-        );
-        let call =
-            self.llvm.build_indirect_call(signature, nothing, &[value.raw.into()], "").built();
-        result_of(call, value.ty)
     }
 
     pub fn atomic(&self, prim: Prim, pointer: Val<'c>, value: Val<'c>) {

@@ -14,6 +14,7 @@ mod machine;
 mod memory;
 mod narrow;
 pub mod object;
+mod opaque;
 mod parts;
 mod plan;
 mod poll;

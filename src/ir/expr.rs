@@ -34,6 +34,7 @@ struct Facts {
     locals: SmallVec<[Var; 4]>,
     reads_memory: bool,
     has_effects: bool,
+    calls_host: bool,
     may_overflow: bool,
 }
 
@@ -143,6 +144,7 @@ impl Exprs {
                 node.op,
                 Op::Print | Op::Require | Op::Extern { pure: false, .. }
             ),
+            calls_host: matches!(node.op, Op::Extern { .. }),
             may_overflow: node.ty.is_index() && (!fits || node.op.has_huge_constant()),
         };
         if let Op::Var(var) = node.op
@@ -154,6 +156,7 @@ impl Exprs {
             let operand = &self.facts[operand.index()];
             facts.reads_memory |= operand.reads_memory;
             facts.has_effects |= operand.has_effects;
+            facts.calls_host |= operand.calls_host;
             facts.may_overflow |= operand.may_overflow && node.ty.is_index();
             for local in &operand.locals {
                 if let Err(position) = facts.locals.binary_search(local) {
@@ -193,6 +196,10 @@ impl Exprs {
 
     pub fn has_effects(&self, e: Expr) -> bool {
         self.facts[e.index()].has_effects
+    }
+
+    pub fn calls_host(&self, e: Expr) -> bool {
+        self.facts[e.index()].calls_host
     }
 
     /// Whether `e` depends on nothing but its variables.

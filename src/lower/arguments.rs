@@ -6,14 +6,14 @@ use super::externs::set_field;
 use super::failure::{Code, check, message};
 use super::flatten::position;
 use super::inline::{Inliner, carrier};
-use super::interval::Bounds;
+use super::interval::{Bounds, Interval};
 use super::regions::Need;
 use super::stmt::{Block, Span, Stmt};
 use super::storage::{Backing, StorageId, Storages};
 use crate::ir::program::{Field, type_code};
 use crate::ir::{
-    ArgumentId, ArgumentKind, BufferArgument, DeclaredScalar, Dimension, EmbeddedId, Expr, Exprs,
-    Memory, Op, Pipeline, Prim, Source, Type, Var,
+    ArgumentId, ArgumentKind, BufferArgument, DeclaredScalar, Dimension, EmbeddedId, Expr, ExprMap,
+    Exprs, Memory, Op, Pipeline, Prim, Source, Type, Var,
 };
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -51,7 +51,7 @@ pub struct Arguments {
     /// Checks all that the program assumes: first the shapes, and then the requirements.
     pub constraints: Block,
     pub requirements: Block,
-    /// Each narrow element that bounds depend on, and whether it could be read.
+    /// Each element that bounds depend on, and whether it could be read.
     elements: Vec<(Expr, Expr)>,
     memories: FxHashMap<ArgumentId, Memory>,
     storages: FxHashMap<Source, (StorageId, Memory)>,
@@ -366,29 +366,35 @@ impl Arguments {
             let choices =
                 [is_safe, exprs.make(Op::Load(memory), ty, &[index]), exprs.number(ty, 0)];
             self.unpacking.push(Stmt::Let { var, value: exprs.make(Op::IfElse, ty, &choices) });
-            self.elements.extend(
-                (node.ty.is_integer() && (8..=16).contains(&ty.bits))
-                    .then(|| (exprs.var(var), is_safe)),
-            );
+            self.elements.push((exprs.var(var), is_safe));
             let value = exprs.make(Op::Element(memory), ty, &node.operands);
             body.insert(0, Stmt::Let { var: exprs.local("checked", ty), value });
         }
     }
 
     /// What a query answers for a need: enough for any value of an element that it could not read.
+    /// If nothing bounds that, the element counts as zero.
     pub fn for_any_elements(&self, exprs: &mut Exprs, mut need: Need) -> Need {
-        for &(element, is_read) in &self.elements {
-            let (ty, known) = (exprs.ty(element), exprs.cast(Type::INDEX, element));
-            let [min, max] = [ty.range().min, ty.range().max].map(|end| exprs.index(end as i64));
-            let values = Span { min, max }.map(|end| exprs.select(is_read, known, end));
-            let unknown = exprs.local("element", ty);
-            let (mut bounds, mut free) =
-                (Bounds::new([(unknown, values.into())]), Assumptions::default());
-            free.equate(element, exprs.var(unknown));
-            for span in &mut need.region {
-                let freed = span.map(|end| free.apply(exprs, end));
-                *span = bounds.widen(exprs, freed.into()).span().unwrap_or(*span);
-            }
+        let (mut freed, mut unknowns) = (ExprMap::default(), Vec::new());
+        for &(element, _) in &self.elements {
+            let unknown = exprs.local("element", exprs.ty(element));
+            freed.insert(element, exprs.var(unknown));
+            unknowns.push((unknown, Interval::ANY));
+        }
+        let mut bounds = Bounds::new(unknowns);
+        for span in need.region.iter_mut().filter(|_| !self.elements.is_empty()) {
+            let is_used = |element| {
+                [span.min, span.max]
+                    .iter()
+                    .any(|&end| exprs.contains(end, |node| *node == exprs[element]))
+            };
+            let used = self.elements.iter().filter(|&&(element, _)| is_used(element));
+            let are_read: Vec<Expr> = used.map(|element| element.1).collect();
+            let are_read = exprs.all(are_read);
+            let free = span.map(|end| exprs.rewrite(end, &mut freed, &mut |_, e| e));
+            let widest = bounds.widen(exprs, free.into()).span().unwrap_or(*span);
+            span.min = exprs.select(are_read, span.min, widest.min);
+            span.max = exprs.select(are_read, span.max, widest.max);
         }
         need
     }

@@ -121,7 +121,7 @@ fn as_combination(exprs: &mut Exprs, store: &Store) -> Option<Store> {
 }
 
 /// What is left of a chain of one operator once `operand` is taken out, if it is there.
-fn without(exprs: &mut Exprs, chain: Expr, operand: Expr, prim: Prim) -> Option<Option<Expr>> {
+pub fn without(exprs: &mut Exprs, chain: Expr, operand: Expr, prim: Prim) -> Option<Option<Expr>> {
     let mut others = Vec::new();
     let mut rest = chain;
     while rest != operand {

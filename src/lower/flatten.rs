@@ -32,8 +32,10 @@ pub fn flatten(
     block: Block,
 ) -> Block {
     let (layouts, done) = Default::default();
-    // A device and the virtual machine each know only the memory that the program allocated.
-    let borrows_memoized = target.gpu.is_none() && !target.is_portable();
+    // A device and the virtual machine each know only the memory that the program allocated. And a
+    // loan ends with its task, which beside an async Func is before the consumer runs.
+    let has_forks = pipeline.funcs.iter().any(|func| func.schedule.asynchronous);
+    let borrows_memoized = target.gpu.is_none() && !target.is_portable() && !has_forks;
     Flattener {
         exprs,
         pipeline,

@@ -178,10 +178,12 @@ impl Measurer<'_> {
             }
         }
         for ((storage, dim, _), group) in groups {
-            for &(coordinate, own) in &group {
-                let (below, above) = group.iter().fold((0, 0), |(below, above), &(_, other)| {
-                    (below.max(own - other), above.max(other - own))
+            let (least, most) =
+                group.iter().fold((i64::MAX, i64::MIN), |(least, most), &(_, at)| {
+                    (least.min(at), most.max(at))
                 });
+            for &(coordinate, own) in &group {
+                let (below, above) = (own - least, most - own);
                 let known = self
                     .found
                     .neighbours

@@ -105,7 +105,9 @@ impl Bounds {
         let is_number = ty.is_integer() && !ty.is_bool();
         if !self.varies(exprs, e) && exprs[e].op != Op::Undef {
             let point = Interval { trusted: !ty.is_float(), ..Interval::point(e) };
-            return if is_number && !ty.is_index() { as_index(exprs, e) } else { point };
+            let found = if is_number && !ty.is_index() { as_index(exprs, e) } else { point };
+            // Only the file says that a host's function gives the same each time.
+            return Interval { trusted: found.trusted && !exprs.calls_host(e), ..found };
         }
         if let Some(&interval) = self.done.get(&e) {
             return interval;
@@ -143,6 +145,14 @@ impl Bounds {
             Op::Prim(Prim::Eq | Prim::Lt | Prim::Le) if exprs.ty(node.operands[0]).is_float() => {
                 return Interval::ANY;
             }
+            // These could bring a value that `as_index` cut short back among the coordinates.
+            Op::Div | Op::Prim(Prim::Shr)
+                if !COORDINATES.contains(exprs.range(node.operands[0]))
+                    && !node.ty.is_index()
+                    && exprs.contains(e, is_wide_scalar) =>
+            {
+                return Interval::ANY;
+            }
             _ => {}
         }
         let mut operands: Vec<Interval> =
@@ -152,11 +162,17 @@ impl Bounds {
         }
         let mut interval = combine(exprs, &node, &operands);
         let may_wrap = node.ty.is_integer() && !node.ty.range().contains(exprs.exact_range(&node));
-        // Wide types are assumed not to overflow upwards, and signed ones downwards either.
+        // Wide signed types are assumed not to overflow. What wraps past an unsigned one only falls.
         let stays_above =
             node.ty.is_signed() || interval.min.is_some_and(|min| exprs.range(min).min >= 0);
         if may_wrap && !(node.ty.bits >= 32 && stays_above && !node.ty.is_index()) {
             return Interval::ANY;
+        }
+        let stays_below = node.op == Op::Prim(Prim::Cast)
+            && (exprs.ty(node.operands[0]).is_float()
+                || node.ty.range().max >= exprs.range(node.operands[0]).max);
+        if may_wrap && !node.ty.is_signed() && !stays_below {
+            interval.min = None;
         }
         let is_exact = !may_wrap && !node.ty.is_float() && node.op != Op::Promise;
         interval.trusted = is_exact && operands.iter().all(|operand| operand.trusted);
@@ -176,7 +192,10 @@ impl Bounds {
         let slope = Slopes::new(var).of(exprs, sum);
         let ends =
             if slope.min >= 0 { ends } else { (slope.max <= 0).then_some(ends.flipped())? };
-        Some(ends.map(|end| exprs.substitute(sum, var, end)))
+        let interval = ends.map(|end| exprs.substitute(sum, var, end));
+        let overflows =
+            [interval.min, interval.max].into_iter().flatten().any(|e| exprs.may_overflow(e));
+        (!overflows).then_some(interval)
     }
 
     /// Bounds `a + min(b, c)` as `min(a + b, a + c)`, and likewise a max, if something then cancels.
@@ -202,6 +221,9 @@ impl Bounds {
         })?;
         let mut cases = Vec::new();
         for operand in exprs[atom].operands.clone() {
+            if !INTERMEDIATES.contains(exprs.range(operand).scaled(coefficient)) {
+                return None;
+            }
             let mut case = whole.clone();
             case.add_term(atom, -coefficient);
             case.add_scaled(&exprs.linear(operand), coefficient);
@@ -217,9 +239,19 @@ impl Bounds {
 
 /// An integer as an index. One that is too wide for that is no valid coordinate anyway.
 fn as_index(exprs: &mut Exprs, e: Expr) -> Interval {
+    let range = exprs.range(e);
+    if range.min > COORDINATES.max {
+        return Interval { min: Some(exprs.index(COORDINATES.max as i64)), ..Interval::ANY };
+    } else if range.max < COORDINATES.min {
+        return Interval { max: Some(exprs.index(COORDINATES.min as i64)), ..Interval::ANY };
+    }
     let index = exprs.cast(Type::INDEX, e);
     let tamed = tame(exprs, index, COORDINATES);
-    Interval { trusted: tamed == index, ..Interval::point(tamed) }
+    Interval { trusted: COORDINATES.contains(range), ..Interval::point(tamed) }
+}
+
+fn is_wide_scalar(node: &Node) -> bool {
+    matches!(node.op, Op::Var(_)) && [Type::I64, Type::U64].contains(&node.ty)
 }
 
 /// Falls back on the range of `e` itself wherever that is as tight, since it is always trusted.

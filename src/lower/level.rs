@@ -82,7 +82,7 @@ impl<'a> Nest<'a> {
         let depth = self.open.len();
         if !demand.queries.is_empty() {
             block.splice(0..0, demand.queries);
-            self.open.push(Open::Query);
+            self.open.push(Open::Barrier);
         }
         let mut slidings = BTreeMap::new();
         for (&func, plan) in plans.iter().filter(|(func, _)| funcs.contains(func)) {
@@ -296,7 +296,9 @@ impl<'a> Nest<'a> {
         let has_work = family[1..]
             .iter()
             .fold(family[0].has_work, |any, other| self.exprs.or(any, other.has_work));
-        let mut body = self.guarded(has_work, Bias::Unknown, |nest| {
+        let depth = self.open.len();
+        self.open.extend(self.pipeline[family[0].func].schedule.memoized.then_some(Open::Barrier));
+        let body = self.guarded(has_work, Bias::Unknown, |nest| {
             let mut body = Vec::new();
             while !groups.is_empty() {
                 let waits_for = |a: &Job, b: &Job| {
@@ -322,10 +324,12 @@ impl<'a> Nest<'a> {
             }
             Ok(body)
         })?;
-        if let [only] = family {
-            body = self.memoized(only.func, only.storage, &only.plan, body)?;
+        self.open.truncate(depth);
+        let production = vec![Stmt::Produce { func: family[0].func, body }];
+        match family {
+            [only] => self.memoized(only.func, only.storage, &only.plan, production),
+            _ => Ok(production),
         }
-        Ok(vec![Stmt::Produce { func: family[0].func, body }])
     }
 
     fn follows(&self, a: FuncId, b: FuncId) -> bool {

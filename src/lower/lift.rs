@@ -92,8 +92,9 @@ fn lift_node(
     let power = last
         .filter(|count| node.ty == Type::I32 && (0..31).contains(count))
         .map(|count| 1 << count);
-    let period =
-        last.map(|mask| mask + 1).filter(|&period| period > 0 && period & (period - 1) == 0);
+    let period = last
+        .and_then(|mask| mask.checked_add(1))
+        .filter(|&period| period > 0 && period & (period - 1) == 0);
     let (op, constant) = match node.op {
         Op::Intrinsic(Intrinsic::ShiftLeft) => (Op::Prim(Mul), Some(power?)),
         Op::Intrinsic(Intrinsic::ShiftRight) => (Op::Div, Some(power?)),

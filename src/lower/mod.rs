@@ -13,6 +13,7 @@ mod flatten;
 mod footprint;
 mod gpu;
 mod inline;
+mod interior;
 mod interval;
 pub(crate) mod legality;
 mod level;
@@ -131,6 +132,7 @@ impl Lowered {
         })?;
         let body =
             timed("lower: revectorize", || tune::revectorize::join_unrolled(exprs, target, body));
+        let body = timed("lower: fission", || tune::fission::fission(exprs, &mut storages, body));
         let body = timed("lower: reblock", || tune::reblock::reblock(exprs, target, body));
         let body =
             timed("lower: partition", || partition::partition(exprs, &storages, target, body));

@@ -59,8 +59,8 @@ pub enum Open {
         before: Block,
     },
     Guard(Expr),
-    /// Regions from here on depend on what an extern stage answered.
-    Query,
+    /// No window slides across this: regions within depend on an extern stage's answer, or a cache may skip them.
+    Barrier,
 }
 
 /// A stage to run, over a region.
@@ -251,12 +251,18 @@ impl<'a> Nest<'a> {
             let runs = self.exprs.lt(start, extent);
             block.extend(when(self.exprs, runs, Bias::Interior, body));
         } else {
+            // Warming up serves the first iteration, whose guard it must share.
+            let mut starts = self.exprs.bool(true);
+            if warm_up.is_some_and(|n| n > 0) {
+                let zero = self.exprs.index(0);
+                starts = self.exprs.substitute(condition, counter, zero);
+            }
             let end = if warm_up.is_some_and(|n| n > 0) {
                 skip_if_empty(self.exprs, start, extent)
             } else {
                 extent
             };
-            block.push(Stmt::For(For {
+            let each = Stmt::For(For {
                 counter,
                 start,
                 end,
@@ -264,7 +270,8 @@ impl<'a> Nest<'a> {
                 partition: leader.scheduled.partition,
                 independent: leader.scheduled.role == LoopRole::Pure && !carries_storage,
                 body,
-            }));
+            });
+            block.extend(when(self.exprs, starts, Bias::Interior, vec![each]));
         }
         Ok(block)
     }

@@ -145,7 +145,7 @@ impl Nest<'_> {
                     );
                 }
                 Open::Loop { extent, .. } if self.exprs.range(extent).max <= 1 => {}
-                Open::Loop { .. } | Open::Query => break,
+                Open::Loop { .. } | Open::Barrier => break,
             }
         }
         sliding
@@ -164,15 +164,31 @@ impl Nest<'_> {
         let repeats = self.open[depth + 1..].iter().all(|open| match *open {
             Open::Loop { extent, .. } => !exprs.mentions(extent, counter),
             Open::Guard(condition) => slopes.only_falls(exprs, condition),
-            Open::Query => false,
+            Open::Barrier => false,
         });
         let mut moving = (0..region.len()).filter(|&d| {
             exprs.mentions(region[d].min, counter) || exprs.mentions(region[d].max, counter)
         });
         let (dim, None) = (moving.next()?, moving.next()) else { return None };
+        // An update may store anywhere along an impure dimension, so nothing must be kept along one.
+        let moves = |exprs: &Exprs, span: Span| {
+            self.open[depth..].iter().any(|open| match *open {
+                Open::Loop { counter, .. } => {
+                    exprs.mentions(span.min, counter) || exprs.mentions(span.max, counter)
+                }
+                _ => false,
+            })
+        };
+        let kept: Vec<usize> = (0..region.len()).filter(|&d| moves(exprs, region[d])).collect();
         let stages = self.funcs[func.index()].stages.iter();
         let is_pure = stages.flat_map(|stage| stage.variants(exprs)).all(|(_, variant)| {
-            variant.domain.iter().any(|axis| matches!(axis.extent, AxisExtent::Pure(d) if d == dim))
+            let has_axis = |&dim: &usize| {
+                variant
+                    .domain
+                    .iter()
+                    .any(|axis| matches!(axis.extent, AxisExtent::Pure(d) if d == dim))
+            };
+            kept.iter().all(has_axis)
         });
         let speed = slopes.of(exprs, region[dim].min).union(slopes.of(exprs, region[dim].max));
         let extent = region[dim].extent(exprs);

@@ -1,5 +1,6 @@
 //! Solves linear conditions for one variable.
 
+use super::lift::INTERMEDIATES;
 use crate::ir::{Expr, Exprs, Linear, Op, Prim, Var};
 
 /// One end of the values that a variable may take.
@@ -38,6 +39,9 @@ fn at_most_zero(exprs: &mut Exprs, mut sum: Linear, var: Var) -> Option<Vec<Limi
     };
     // coefficient * atom <= -sum
     let (room, magnitude) = (exprs.sum(&sum.scaled(-1)), exprs.index(coefficient.abs()));
+    if exprs.may_overflow(room) || !INTERMEDIATES.includes(coefficient.into()) {
+        return None;
+    }
     let quotient = exprs.div(room, magnitude);
     if exprs.as_var(atom).is_some() {
         let limit = if coefficient > 0 {

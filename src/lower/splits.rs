@@ -256,6 +256,9 @@ fn join(
             let period = exprs.max(pieces[&inner].extent, one);
             let (low, high) =
                 (exprs.modulo(values[&fused], period), exprs.div(values[&fused], period));
+            // This changes nothing, but shows that it is as small as any coordinate.
+            let most = exprs.index(1 << 31);
+            let high = exprs.modulo(high, most);
             // A fused variable never overruns, since its splits are guarded.
             for (var, count) in [(inner, low), (outer, high)] {
                 let Span { min, max } =

@@ -205,10 +205,11 @@ impl Preparer<'_, '_> {
         if definition.schedule.atomic {
             super::assignment::find_combiner(self.exprs, &mut stores);
         }
+        let targets: Vec<Expr> = stores.iter().map(|store| store.target).collect();
         let mut values: Vec<&mut Expr> = stores.iter_mut().map(|store| &mut store.value).collect();
         sums::regroup(
             self.exprs,
-            Source::Func(id),
+            (Source::Func(id), &targets),
             &mut values,
             !self.inliner.target.features.strict_float,
         );

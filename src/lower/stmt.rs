@@ -82,7 +82,7 @@ pub enum Stmt {
         memory: Memory,
         elements: Expr,
     },
-    /// From here on, the memory is read through this handle, unless it is null.
+    /// The memory is at this handle, unless that is null. Its last use must be in the same block.
     Alias {
         memory: Memory,
         handle: Expr,
@@ -294,6 +294,15 @@ pub fn visit<'a>(block: &'a [Stmt], f: &mut impl FnMut(&'a Stmt)) {
         f(stmt);
         deeper(|| stmt.blocks().into_iter().for_each(|inner| visit(inner, f)));
     }
+}
+
+/// The variables that some statements bind, counters included.
+pub fn bound_in(block: &[Stmt]) -> Vec<Var> {
+    let mut bound = Vec::new();
+    visit(block, &mut |stmt| {
+        bound.extend(if let Stmt::For(each) = stmt { Some(each.counter) } else { stmt.binding() })
+    });
+    bound
 }
 
 /// Replaces every expression, and drops the branches and loops that then never run.

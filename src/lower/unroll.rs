@@ -47,15 +47,8 @@ pub fn unroll(exprs: &mut Exprs, block: Block) -> Block {
 /// Several steps of a reduction in each iteration, so that they can share the taps that they load.
 fn in_steps(exprs: &mut Exprs, each: For, groups: i64) -> For {
     let groups = exprs.index(groups);
-    let mut outer = in_groups(
-        exprs,
-        each.counter,
-        each.start,
-        groups,
-        REDUCTION_STEPS as usize,
-        Mode::Unrolled,
-        each.body,
-    );
+    let mut outer =
+        in_groups(exprs, each, (groups, REDUCTION_STEPS as usize), None, Mode::Unrolled);
     outer.body = unroll(exprs, outer.body);
     outer
 }

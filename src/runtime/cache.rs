@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// Roughly what an entry costs beyond its key and its bytes.
-const OVERHEAD: usize = 256;
+const OVERHEAD: usize = 128 + ALIGNMENT + SCRATCH_SLACK;
 const ALIGNMENT: usize = 64;
 
 pub struct Cache {

@@ -242,12 +242,14 @@ unsafe extern "C" fn service(
     // SAFETY: generated code passes back the context that it was given.
     let local = unsafe { Local::of(context) };
     // SAFETY: it passes a whole request, and the words that the request describes.
+    let (service, count) = unsafe { request::decode(request) };
+    let is_lookup = matches!(service, Service::Recall { .. } | Service::Borrow { .. });
+    // SAFETY: likewise.
     let outcome = local.run.guard(|| unsafe {
-        let (service, count) = request::decode(request);
         let words = if count == 0 { &[] } else { slice::from_raw_parts(words, count) };
         local.perform(service, words)
     });
     // Where the result is not an error code, the program goes on with a meaningless value until it
     // next allocates or forks. That is safe, and the run has already failed.
-    outcome.unwrap_or_else(|code| code as u64)
+    outcome.unwrap_or_else(|code| if is_lookup { 0 } else { code as u64 })
 }

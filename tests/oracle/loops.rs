@@ -6,15 +6,15 @@ use crate::support::{Builder, Func};
 use hlpipe::ir::{Alignment, Op, Prim, Tail};
 use hlpipe::{Options, Scheduling, Type, jit, loop_nest};
 
+fn for_avx2() -> Options {
+    let target = "x86-64-linux-avx2".parse().unwrap();
+    Options { target, scheduling: Scheduling::File, ..Options::default() }
+}
+
 /// Checks the result on a region of this size, and gives the loop nest for AVX2.
 fn lowered(b: &Builder, output: &Func, extents: &[i32]) -> String {
     let pipeline = b.finish(&[output]);
-    let options = Options {
-        target: "x86-64-linux-avx2".parse().unwrap(),
-        scheduling: Scheduling::File,
-        ..Options::default()
-    };
-    let nest = loop_nest(&pipeline, &options).unwrap();
+    let nest = loop_nest(&pipeline, &for_avx2()).unwrap();
     let region: Vec<_> = extents.iter().map(|&extent| -2..extent - 2).collect();
     Case::new(pipeline, &region).check(&jit::compile_with).unwrap();
     nest
@@ -69,6 +69,108 @@ fn a_chain_of_windows_warms_up_and_keeps_four_rows_each() {
         nest.contains("allocate first: u16[32]") && nest.contains("allocate second: u16[32]"),
         "{nest}"
     );
+}
+
+#[test]
+fn windows_that_are_nested_slide_side_by_side() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let mut f = b.func("f", &[x, y], &[b.input("input", Type::U16, 2).at(&[x, y])]);
+    for stage in 0..24 {
+        let next = b.func(&format!("f{stage}"), &[x, y], &[f.at(&[x, y - 1]) + f.at(&[x, y + 1])]);
+        f.compute_at(&next, "y").store_root();
+        f = next;
+    }
+    let nest = lowered(&b, &f, &[3, 5]);
+    assert!(nest.contains("for y in -48..") && nest.matches("for y in").count() == 1, "{nest}");
+}
+
+#[test]
+fn a_clamped_sum_stays_vectorized_and_gets_four_accumulators() {
+    let b = Builder::default();
+    let ([x], input) = (b.vars(["x"]), b.input("input", Type::F32, 1));
+    let r = b.rvar("r", 0, input.dim(0).extent % 8 + 20);
+    let sum = b.func("sum", &[x], &[x.cast(Type::F32)]);
+    sum.update(&[x], &[sum.at(&[x]).with(Op::Prim(Prim::Max), input.at(&[(x + r).clamp(0, 99)]))]);
+    let out = b.func("out", &[x], &[sum.at(&[x])]);
+    out.split("x", "xo", "xi", 8, Tail::ShiftInwards).vectorize("xi");
+    let pipeline = b.finish(&[&out]);
+    let nest = loop_nest(&pipeline, &for_avx2()).unwrap();
+    let interior = body(&nest, "for xo");
+    assert!(count(&interior, "sum.register[0; 32] = max(") == 1, "{nest}");
+    assert_eq!(count(&interior, "select(["), 0, "{nest}");
+    let mut case = Case::new(pipeline, &[-9..120]);
+    case.regions.insert("input".into(), vec![0..100]);
+    case.check(&jit::compile_with).unwrap();
+}
+
+#[test]
+fn the_bins_of_a_histogram_are_found_in_vectors() {
+    let b = Builder::default();
+    let ([x], r) = (b.vars(["x"]), b.rvar("r", 0, 601));
+    let sample = b.input("input", Type::U8, 1).at(&[r]).cast(Type::I32);
+    let bin = (sample * sample + sample) % 37;
+    let counts = b.func("counts", &[x], &[b.i32(0)]);
+    counts.update(&[bin], &[counts.at(&[bin]) + 1]);
+    let nest = lowered(&b, &counts, &[40]);
+    assert!(count(&body(&nest, "for chunk"), "; 32]") > 0, "{nest}");
+}
+
+#[test]
+fn interleaved_channels_that_are_treated_alike_stay_interleaved() {
+    let b = Builder::default();
+    let [c, x] = b.vars(["c", "x"]);
+    let pixels = b.func("pixels", &[c, x], &[(c * 7 + x).cast(Type::U8)]);
+    let shaded = b.func("shaded", &[c, x], &[pixels.at(&[c, x]) * 3]);
+    let out = b.func("out", &[x], &[shaded.at(&[x % 3, x / 3])]);
+    pixels.compute_root().bound("c", 0, 3);
+    shaded.compute_root().bound("c", 0, 3).unroll("c");
+    shaded.split("x", "xo", "xi", 32, Tail::RoundUp).vectorize("xi");
+    let nest = lowered(&b, &out, &[200]);
+    assert_eq!(count(&body(&nest, "produce shaded"), "shuffle"), 0, "{nest}");
+}
+
+#[test]
+fn only_the_elements_beyond_a_mirror_are_scalar() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let (input, at) = (b.input("input", Type::U16, 1), x - 1);
+    let mirrored = b.i32(-1).lt(at).likely().select(at, b.i32(0) - at);
+    let f = b.func("f", &[x], &[input.at(&[mirrored])]);
+    f.split("x", "xo", "xi", 16, Tail::ShiftInwards).vectorize("xi");
+    let nest = lowered(&b, &f, &[75]);
+    assert!(count(&body(&nest, "for xo"), "; 16]") > 0, "{nest}");
+    assert_eq!(count(&body(&nest, "edge xo"), "for "), 0, "{nest}");
+}
+
+#[test]
+fn a_running_sum_of_integers_is_vectorized() {
+    for ty in [Type::U8, Type::I16, Type::U32] {
+        let b = Builder::default();
+        let ([x], r) = (b.vars(["x"]), b.rvar("r", 1, 140));
+        let input = b.input("input", Type::U8, 1);
+        let sums = b.func("sums", &[x], &[x.cast(ty)]);
+        let (added, dropped) = (sums.at(&[r]), input.at(&[r]).cast(ty));
+        sums.update(&[r], &[sums.at(&[r - 1]) + added - dropped]);
+        let nest = lowered(&b, &sums, &[150]);
+        assert!(
+            nest.lines().any(|line| line.contains("; 32] = ") && line.contains("x32(sums[")),
+            "{nest}"
+        );
+    }
+}
+
+#[test]
+fn a_tile_that_is_read_by_columns_is_loaded_by_rows() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let f = b.func("f", &[x, y], &[b.input("input", Type::F32, 2).at(&[y, x])]);
+    f.split("x", "xo", "xi", 8, Tail::RoundUp).split("y", "yo", "yi", 24, Tail::RoundUp);
+    f.reorder(&["xi", "yi", "xo", "yo"]).vectorize("xi");
+    let nest = lowered(&b, &f, &[16, 48]);
+    let mut loads = body(&nest, "for xo");
+    loads.retain(|line| line.contains("= input["));
+    assert!(loads.len() == 24 && loads.iter().all(|line| line.ends_with("; 8]")), "{nest}");
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod support;
 mod evaluator;
 mod expansions;
 #[cfg(feature = "llvm")]
+mod faults;
+#[cfg(feature = "llvm")]
 mod instructions;
 #[cfg(feature = "llvm")]
 mod loops;

@@ -56,8 +56,9 @@ fn contract(exprs: &mut Exprs, prim: Prim, a: Expr, b: Expr, has_fma: bool) -> O
     let signed =
         |exprs: &mut Exprs, e| if prim == Prim::Sub { exprs.prim(Prim::Neg, &[e]) } else { e };
     let operands = match (exprs.as_prim(a, Prim::Mul), exprs.as_prim(b, Prim::Mul)) {
-        (Some([x, y]), _) => [x, y, signed(exprs, b)],
+        // The last term of a sum is the one that waits least.
         (_, Some([x, y])) => [x, signed(exprs, y), a],
+        (Some([x, y]), _) => [x, y, signed(exprs, b)],
         _ => return None,
     };
     Some(exprs.prim(Prim::Fma, &operands))

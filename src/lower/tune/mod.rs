@@ -1,12 +1,15 @@
 //! Passes that only make code faster. Each keeps the results, and touches no element that the loop
 //! nest did not touch already.
 
+pub mod fission;
+pub mod jam;
 pub mod lookahead;
 pub mod narrow;
 pub mod overlap;
 pub mod promote;
 pub mod reblock;
 pub mod revectorize;
+pub mod scan;
 pub mod stream;
 pub mod sums;
 
@@ -15,11 +18,28 @@ use crate::ir::{Expr, Exprs, Var, deeper};
 
 /// The distinct loads and store targets in some statements.
 pub fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
-    let (mut roots, mut found) = (Vec::new(), Vec::new());
+    let mut roots = Vec::new();
     visit(block, &mut |stmt| roots.extend(stmt.exprs().into_iter().copied()));
+    accesses_under(exprs, roots)
+}
+
+fn accesses_under(exprs: &Exprs, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+    let mut found = Vec::new();
     exprs.walk(roots, |e, node| {
         found.extend(accessed(&node.op).map(|_| e));
         exprs.reads_memory(e)
+    });
+    found
+}
+
+/// Whether memory or floats decide how an index changes with the variables that move, so that it
+/// follows no pattern.
+pub fn is_irregular(exprs: &Exprs, index: Expr, moves: impl Fn(Var) -> bool) -> bool {
+    let mut found = false;
+    exprs.walk([index], |e, node| {
+        let is_relevant = !found && exprs.locals(e).iter().any(|&var| moves(var));
+        found |= is_relevant && (accessed(&node.op).is_some() || node.ty.is_float());
+        is_relevant
     });
     found
 }

@@ -6,7 +6,7 @@
 use super::lookahead::is_whole_image;
 use super::{accesses, advance, has_loops, operations};
 use crate::ir::{Expr, Exprs, Op, Pipeline, Var};
-use crate::lower::stmt::{Block, For, Mode, Stmt, map_stmts, visit};
+use crate::lower::stmt::{Block, For, Mode, Stmt, bound_in, map_stmts, visit};
 use crate::lower::storage::{CACHE_LINE, Storages};
 
 /// A loop may take on one prefetch for this many operations of its own.
@@ -45,10 +45,7 @@ struct Row {
 }
 
 fn overlap(exprs: &mut Exprs, pipeline: &Pipeline, storages: &Storages, rows: &mut For) {
-    let mut bound = Vec::new();
-    visit(&rows.body, &mut |stmt| {
-        bound.extend(if let Stmt::For(each) = stmt { Some(each.counter) } else { stmt.binding() })
-    });
+    let bound = bound_in(&rows.body);
     let mut sweeps = Vec::new();
     find_sweeps(exprs, &mut rows.body, &mut sweeps);
     sweeps.sort_by_key(|sweep| sweep.operations);

@@ -27,9 +27,12 @@ impl Promoter<'_> {
     fn block(&mut self, block: Block) -> Block {
         let mut result = Vec::with_capacity(block.len());
         for mut stmt in block {
-            let (mut before, mut after) = (Vec::new(), Vec::new());
+            let (mut before, mut after, mut runs) = (Vec::new(), Vec::new(), Vec::new());
             if let Stmt::For(each @ For { mode: Mode::Serial, .. }) = &mut stmt {
-                for places in self.accumulators(&each.body, vec![each.counter]) {
+                let nest = perfect_nest(self.exprs, each);
+                let counters = nest.iter().map(|level| level.counter).collect();
+                runs = nest.iter().map(|level| self.exprs.lt(level.start, level.end)).collect();
+                for places in self.accumulators(&nest[nest.len() - 1].body, counters) {
                     self.keep_in_copies(each, &places, &mut before, &mut after);
                 }
                 self.carry_recurrences(each, &mut before);
@@ -39,17 +42,11 @@ impl Promoter<'_> {
             for inner in stmt.blocks_mut() {
                 *inner = deeper(|| self.block(std::mem::take(inner)));
             }
-            match &stmt {
-                Stmt::For(each) if !before.is_empty() => {
-                    let runs = self.exprs.lt(each.start, each.end);
-                    result.extend(when(
-                        self.exprs,
-                        runs,
-                        Bias::Interior,
-                        [before, vec![stmt], after].concat(),
-                    ));
-                }
-                _ => result.push(stmt),
+            if before.is_empty() {
+                result.push(stmt);
+            } else {
+                let (runs, all) = (self.exprs.all(runs), [before, vec![stmt], after].concat());
+                result.extend(when(self.exprs, runs, Bias::Interior, all));
             }
         }
         result
@@ -57,12 +54,7 @@ impl Promoter<'_> {
 
     /// Where one iteration updates a place several times, it stores only the last value.
     fn merge_updates(&mut self, each: &mut For) {
-        let mut targets = Vec::new();
-        visit(&each.body, &mut |stmt| {
-            if let Stmt::Assign { stores, .. } = stmt {
-                targets.extend(stores.iter().map(|store| store.target));
-            }
-        });
+        let mut targets = targets(&each.body);
         targets.sort();
         let mut repeated: Vec<Expr> =
             targets.chunk_by(Expr::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect();
@@ -80,7 +72,7 @@ impl Promoter<'_> {
     /// For each memory that `body` stores to only in places that do not overlap, and that do not move
     /// with the `bound` variables, those places.
     fn accumulators(&mut self, body: &[Stmt], mut bound: Vec<Var>) -> Vec<Vec<Expr>> {
-        let exprs = &*self.exprs;
+        let exprs = &mut *self.exprs;
         let (mut stored, mut excluded) =
             (BTreeMap::<Memory, Vec<Expr>>::new(), self.temporaries.clone());
 
@@ -89,13 +81,15 @@ impl Promoter<'_> {
             Stmt::Assign { stores, contended: false } => {
                 stores.iter().for_each(|store| _ = stored.entry(store.memory(exprs)).or_default())
             }
-            Stmt::For(inner) if inner.mode != Mode::Parallel => bound.push(inner.counter),
-            // A place that is used only under a condition may not exist.
-            Stmt::If { .. } => excluded.extend(
-                accesses(exprs, std::slice::from_ref(stmt))
-                    .iter()
-                    .flat_map(|&e| accessed(&exprs[e].op)),
-            ),
+            // A place that is used only in a loop that may be empty, or under a condition, may not exist.
+            Stmt::For(inner) if inner.mode != Mode::Parallel => {
+                bound.push(inner.counter);
+                let runs = exprs.lt(inner.start, inner.end);
+                if !exprs.proves(runs) {
+                    excluded.extend(memories(exprs, stmt));
+                }
+            }
+            Stmt::If { .. } => excluded.extend(memories(exprs, stmt)),
             Stmt::Allocate { memory, .. } => _ = excluded.insert(*memory),
             Stmt::Produce { .. } | Stmt::Free(_) | Stmt::Prefetch(_) => {}
             _ => is_plain = false,
@@ -137,10 +131,11 @@ impl Promoter<'_> {
     ) {
         let copies: Vec<Expr> =
             places.iter().map(|&place| self.temporary(place, place, before)).collect();
-        self.replace(each, places.iter().copied().zip(copies.iter().copied()).collect());
-        after.extend(
-            places.iter().zip(copies).map(|(&place, copy)| copy_to(self.exprs, place, copy)),
-        );
+        let (pairs, targets) = (places.iter().copied().zip(copies), targets(&each.body));
+        self.replace(each, pairs.clone().collect());
+        // A place that is only loaded may hold elements that another thread stores.
+        let stored = pairs.filter(|(place, _)| targets.contains(place));
+        after.extend(stored.map(|(place, copy)| copy_to(self.exprs, place, copy)));
     }
 
     fn replace(&mut self, each: &mut For, mut done: ExprMap<Expr>) {
@@ -203,6 +198,34 @@ impl Promoter<'_> {
             self.replace(each, replacements);
         }
     }
+}
+
+/// A loop, and those that alone make up its body and whose bounds are known before it.
+fn perfect_nest<'a>(exprs: &Exprs, outermost: &'a For) -> Vec<&'a For> {
+    let mut nest = vec![outermost];
+    while let [Stmt::For(inner)] = nest[nest.len() - 1].body.as_slice()
+        && inner.mode != Mode::Parallel
+        && [inner.start, inner.end].iter().all(|&end| {
+            exprs.is_pure(end) && nest.iter().all(|outer| !exprs.mentions(end, outer.counter))
+        })
+    {
+        nest.push(inner);
+    }
+    nest
+}
+
+fn targets(block: &[Stmt]) -> Vec<Expr> {
+    let mut targets = Vec::new();
+    visit(block, &mut |stmt| {
+        if let Stmt::Assign { stores, .. } = stmt {
+            targets.extend(stores.iter().map(|store| store.target));
+        }
+    });
+    targets
+}
+
+fn memories(exprs: &Exprs, stmt: &Stmt) -> impl Iterator<Item = Memory> {
+    accesses(exprs, std::slice::from_ref(stmt)).into_iter().flat_map(|e| accessed(&exprs[e].op))
 }
 
 /// Whether these are plain accesses, a constant apart, no two of which share an element.

@@ -1,113 +1,39 @@
 //! Chooses how many lanes to run at once, where the schedule's choice does not suit the target.
 
-use super::{accesses, has_loops, operations};
+use super::{accesses, is_irregular, operations};
 use crate::Target;
-use crate::ir::{Expr, Exprs, Op, Substitution, Var};
+use crate::ir::{Expr, Exprs, Op, Prim, Substitution, Var};
 use crate::lower::slope::Slopes;
-use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, map_stmts, visit};
-use crate::lower::storage::Storages;
-use crate::lower::unroll::MOST_LANES;
+use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, map_stmts};
 
 /// Stores that lie up to this many elements apart still fill vectors once they are interleaved.
-const WIDEST_INTERLEAVE: i128 = 4;
+pub const WIDEST_INTERLEAVE: i128 = 4;
 /// The most registers that one value of a loop should take.
-const REGISTERS_A_VALUE: usize = 4;
+pub const REGISTERS_A_VALUE: usize = 4;
+/// The longest side of a block that is turned in registers, and the most operations on each element.
+const LARGEST_TRANSPOSE: i128 = 16;
+const LIGHT_TRANSPOSE: usize = 12;
 /// About as many addresses as there are scalar registers for.
-const GATHER_LANES: usize = 8;
+pub const GATHER_LANES: usize = 8;
 
-/// How many iterations of a serial loop to run as the lanes of one vector. One leaves it as it is.
-pub fn jam_factor(exprs: &mut Exprs, storages: &Storages, target: &Target, each: &For) -> usize {
-    let (mut is_fit, mut lanes) = (each.independent && each.mode == Mode::Serial, 1);
-    let (mut private, mut targets) = (Vec::new(), Vec::new());
-    visit(&each.body, &mut |stmt| {
-        is_fit &= !stmt.exprs().into_iter().any(|&e| exprs.has_effects(e));
-        match stmt {
-            Stmt::For(inner @ For { mode: Mode::Vector { .. }, .. }) => {
-                lanes = lanes.max(width(exprs, inner))
-            }
-            Stmt::For(inner) => {
-                is_fit &= inner.mode == Mode::Unrolled
-                    || (inner.mode == Mode::Serial && !inner.independent)
-            }
-            &Stmt::Allocate { memory, elements }
-                if storages
-                    .stack_bytes(exprs, memory, elements)
-                    .is_some_and(|bytes| bytes <= 128) =>
-            {
-                private.push(memory);
-            }
-            Stmt::Assign { stores, contended: false } => {
-                targets.extend(
-                    stores
-                        .iter()
-                        .filter(|store| !private.contains(&store.memory(exprs)))
-                        .map(|store| store.target),
-                );
-            }
-            Stmt::If { .. } | Stmt::Produce { .. } | Stmt::Free(_) => {}
-            _ => is_fit = false,
-        }
-    });
-    let mut slopes = Slopes::new(each.counter);
-    let is_dense = |&target: &Expr| {
-        let step = slopes.of(exprs, exprs[target].operands[0]).magnitude();
-        step > 0 && step <= lanes as i128 * WIDEST_INTERLEAVE
-    };
-    // Each lane's copy of an array would be interleaved with the lanes that it holds already.
-    if !is_fit || !targets.iter().all(is_dense) || (lanes > 1 && !private.is_empty()) {
-        return 1;
-    }
-    let accesses = accesses(exprs, &each.body);
-    let sizes: Vec<usize> = accesses.iter().map(|&access| exprs.ty(access).bytes()).collect();
-    let (Some(&least), Some(&most)) = (sizes.iter().min(), sizes.iter().max()) else { return 1 };
-    let mut natural = target.vector_bytes() / least.max(most.max(4) / REGISTERS_A_VALUE);
-    if accesses.iter().any(|&access| exprs.reads_memory(exprs[access].operands[0])) {
-        natural = natural.min(GATHER_LANES.max(target.vector_bytes() / 4));
-    } else if lanes > 1 && !has_loops(&each.body) {
-        // A second register shares the cost of counting and addressing, while the body is light.
-        let registers = match operations(exprs, &each.body) {
-            ..=8 => REGISTERS_A_VALUE,
-            9..=64 => 2,
-            _ => 1,
-        };
-        natural = natural.max(registers * target.vector_bytes() / most);
-    }
-    let iterations = exprs.sub(each.end, each.start);
-    let factor = (natural.min(MOST_LANES) / lanes)
-        .min(exprs.upper_bound(iterations).clamp(1, natural as i128) as usize)
-        .max(1);
-    if factor * lanes >= 4 { 1 << factor.ilog2() } else { 1 }
-}
-
-/// The lanes of a vectorized loop and of those inside it.
-fn width(exprs: &Exprs, each: &For) -> usize {
-    let mut inner = 1;
-    visit(&each.body, &mut |stmt| {
-        if let Stmt::For(nested @ For { mode: Mode::Vector { .. }, .. }) = stmt {
-            inner = inner.max(width(exprs, nested));
-        }
-    });
-    inner * exprs.as_int(each.end).unwrap_or(1) as usize
-}
-
-/// Runs `groups * factor` iterations from `start`, each group as an inner loop of this mode.
+/// Runs a loop as `groups` inner loops of `size` iterations and this mode. No group starts after
+/// iteration `last`, if there is one.
 pub fn in_groups(
     exprs: &mut Exprs,
-    counter: Var,
-    start: Expr,
-    groups: Expr,
-    factor: usize,
+    each: For,
+    (groups, size): (Expr, usize),
+    last: Option<Expr>,
     mode: Mode,
-    body: Block,
 ) -> For {
-    let (zero, lanes, name) =
-        (exprs.index(0), exprs.index(factor as i64), exprs.name(counter).to_owned());
+    let (zero, lanes) = (exprs.index(0), exprs.index(size as i64));
+    let name = exprs.name(each.counter).to_owned();
     let (group, lane) = (exprs.counter(&name, 0, groups), exprs.counter(name + ".lane", 0, lanes));
     let (first, rest) = (exprs.var(group), exprs.var(lane));
-    let first = exprs.affine(first, factor as i64, 0);
-    let first = exprs.add(start, first);
-    let mut substitution = Substitution::new([(counter, exprs.add(first, rest))]);
-    let body = map_exprs(exprs, body, &mut |exprs, e| substitution.apply(exprs, e));
+    let first = exprs.affine(first, size as i64, 0);
+    let first = last.map_or(first, |last| exprs.tight(Prim::Min, &[first, last]));
+    let first = exprs.add(each.start, first);
+    let mut substitution = Substitution::new([(each.counter, exprs.add(first, rest))]);
+    let body = map_exprs(exprs, each.body, &mut |exprs, e| substitution.apply(exprs, e));
     let vector = For::new(lane, zero, lanes, mode, body);
     For::new(group, zero, groups, Mode::Serial, vec![Stmt::For(vector)])
 }
@@ -122,8 +48,10 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
         let varies = exprs.mentions(e, each.counter);
         if varies && !node.ty.is_index() {
             (operations, widest) = (operations + 1, widest.max(node.ty.bytes()));
-            gathers +=
-                usize::from(matches!(node.op, Op::Load(_)) && exprs.reads_memory(node.operands[0]));
+            gathers += usize::from(
+                matches!(node.op, Op::Load(_))
+                    && is_irregular(exprs, node.operands[0], |var| var == each.counter),
+            );
         }
         varies
     });
@@ -144,31 +72,111 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
         .all(|store| slopes.of(exprs, exprs[store.target].operands[0]).as_point() == Some(1));
     (is_dense && each.independent && chunk < lanes && lanes.is_multiple_of(chunk)).then(|| {
         let groups = exprs.index((lanes / chunk) as i64);
-        in_groups(exprs, each.counter, each.start, groups, chunk, each.mode, each.body.clone())
+        in_groups(exprs, each.clone(), (groups, chunk), None, each.mode)
     })
 }
 
-/// Makes one vector of several that are unrolled side by side, for a target that pays for each
-/// instruction whatever its width.
+/// Makes vectorized loops of the unrolled ones that are better off so.
 pub fn join_unrolled(exprs: &mut Exprs, target: &Target, block: Block) -> Block {
-    if !target.is_portable() {
-        return block;
-    }
     map_stmts(block, &mut |mut stmt| {
         if let Stmt::For(outer @ For { mode: Mode::Unrolled, independent: true, .. }) = &mut stmt
-            && let [Stmt::For(inner @ For { mode: Mode::Vector { .. }, .. })] = &outer.body[..]
-            && let [Stmt::Assign { stores, contended: false }] = &inner.body[..]
-            && !inner.body[0].exprs().into_iter().any(|&e| exprs.has_effects(e))
-            && let Some((parts, lanes)) = exprs.as_int(outer.end).zip(exprs.as_int(inner.end))
-            && inner.independent
-            && stores.iter().all(|store| {
-                let step = Slopes::new(outer.counter).of(exprs, exprs[store.target].operands[0]);
-                let bytes = parts * lanes * exprs.ty(store.value).bytes() as i128;
-                step.as_point() == Some(lanes) && bytes <= target.vector_bytes() as i128
-            })
+            && let [Stmt::For(inner)] = &outer.body[..]
+            && exprs.as_int(outer.end).is_some_and(|rows| (4..=LARGEST_TRANSPOSE).contains(&rows))
+            && is_transpose(exprs, outer.counter, inner)
         {
-            outer.mode = Mode::Vector { reduces: false };
+            outer.mode = inner.mode;
+        }
+        if let Stmt::For(outer @ For { independent: true, .. }) = &mut stmt
+            && let [Stmt::For(inner @ For { independent: true, .. })] = &mut outer.body[..]
+            && let [assignment @ Stmt::Assign { contended: false, .. }] = &inner.body[..]
+            && !assignment.exprs().into_iter().any(|&e| exprs.has_effects(e))
+            && let Some(sizes) = exprs.as_int(outer.end).zip(exprs.as_int(inner.end))
+        {
+            let (first, second) = ((outer.counter, sizes.0), (inner.counter, sizes.1));
+            match (outer.mode, inner.mode) {
+                (Mode::Unrolled, mode @ Mode::Vector { .. })
+                    if target.is_portable()
+                        && are_side_by_side(exprs, target, assignment, first, sizes.1) =>
+                {
+                    outer.mode = mode
+                }
+                (Mode::Unrolled, mode @ Mode::Vector { .. })
+                    if are_channels(exprs, assignment, first, inner.counter) =>
+                {
+                    outer.mode = mode;
+                    std::mem::swap(&mut outer.counter, &mut inner.counter);
+                    std::mem::swap(&mut outer.end, &mut inner.end);
+                }
+                (mode @ Mode::Vector { .. }, Mode::Unrolled)
+                    if are_channels(exprs, assignment, second, outer.counter) =>
+                {
+                    inner.mode = mode
+                }
+                _ => {}
+            }
         }
         vec![stmt]
     })
+}
+
+/// Whether a vectorized loop does no more than store rows that it loads as columns, and another
+/// counter moves across those.
+pub fn is_transpose(exprs: &Exprs, across: Var, vector: &For) -> bool {
+    let [Stmt::Assign { stores, contended: false }] = &vector.body[..] else { return false };
+    let (mut along, mut across) = (Slopes::new(vector.counter), Slopes::new(across));
+    let mut steps = |access: Expr| {
+        [&mut along, &mut across]
+            .map(|slopes| slopes.of(exprs, exprs[access].operands[0]).magnitude())
+    };
+    let lanes = exprs.as_int(vector.end).unwrap_or(0);
+    let mut accesses = accesses(exprs, &vector.body).into_iter();
+    vector.mode == Mode::Vector { reduces: false }
+        && vector.independent
+        && (4..=LARGEST_TRANSPOSE).contains(&lanes)
+        && stores.iter().all(|store| steps(store.target)[0] == 1 && !exprs.has_effects(store.value))
+        && operations(exprs, &vector.body) <= LIGHT_TRANSPOSE
+        && accesses.any(|access| matches!(steps(access), [along, 1] if along >= lanes))
+}
+
+/// Whether unrolled vectors make one, for a target that pays for each instruction whatever its width.
+fn are_side_by_side(
+    exprs: &Exprs,
+    target: &Target,
+    assignment: &Stmt,
+    (counter, parts): (Var, i128),
+    lanes: i128,
+) -> bool {
+    let Stmt::Assign { stores, .. } = assignment else { return false };
+    stores.iter().all(|store| {
+        let step = Slopes::new(counter).of(exprs, exprs[store.target].operands[0]);
+        let bytes = parts * lanes * exprs.ty(store.value).bytes() as i128;
+        step.as_point() == Some(lanes) && bytes <= target.vector_bytes() as i128
+    })
+}
+
+/// Whether a loop treats alike the channels of pixels that it both loads and stores interleaved, so
+/// that they need never be taken apart.
+fn are_channels(
+    exprs: &Exprs,
+    assignment: &Stmt,
+    (channel, count): (Var, i128),
+    pixel: Var,
+) -> bool {
+    let Stmt::Assign { stores, .. } = assignment else { return false };
+    let (mut by_channel, mut by_pixel) = (Slopes::new(channel), Slopes::new(pixel));
+    let mut is_interleaved = |access: Expr| {
+        let index = exprs[access].operands[0];
+        by_channel.of(exprs, index).as_point() == Some(1)
+            && by_pixel.of(exprs, index).as_point() == Some(count)
+    };
+    let (mut loads, mut is_alike) = (0, (2..=WIDEST_INTERLEAVE).contains(&count));
+    exprs.walk(stores.iter().flat_map(|store| [store.value, store.mask]), |e, node| {
+        let is_load = matches!(node.op, Op::Load(_));
+        if exprs.mentions(e, channel) {
+            loads += usize::from(is_load);
+            is_alike &= if is_load { is_interleaved(e) } else { !node.ty.is_index() };
+        }
+        !is_load && exprs.mentions(e, channel)
+    });
+    is_alike && loads > 0 && stores.iter().all(|store| is_interleaved(store.target))
 }

@@ -12,21 +12,28 @@ const FEWEST_TERMS: usize = 4;
 /// A chain of fused products is kept this short, since each waits for the last.
 const LONGEST_CHAIN: usize = 6;
 
-/// `own` is the Func being defined, whose earlier value is added last.
-pub fn regroup(exprs: &mut Exprs, own: Source, values: &mut [&mut Expr], may_round: bool) {
+/// The earlier values of the Func that `targets` are elements of are added last.
+pub fn regroup(
+    exprs: &mut Exprs,
+    (own, targets): (Source, &[Expr]),
+    values: &mut [&mut Expr],
+    may_round: bool,
+) {
     let mut uses = ExprMap::<usize>::default();
     values.iter().for_each(|value| *uses.entry(**value).or_default() += 1);
     exprs.walk(values.iter().map(|value| **value), |_, node| {
         node.operands.iter().for_each(|&operand| *uses.entry(operand).or_default() += 1);
         true
     });
-    let mut regrouper = Regrouper { exprs, own, may_round, uses, done: ExprMap::default() };
+    let mut regrouper =
+        Regrouper { exprs, own, targets, may_round, uses, done: ExprMap::default() };
     values.iter_mut().for_each(|value| **value = regrouper.expr(**value));
 }
 
 struct Regrouper<'a> {
     exprs: &'a mut Exprs,
     own: Source,
+    targets: &'a [Expr],
     may_round: bool,
     uses: ExprMap<usize>,
     done: ExprMap<Expr>,
@@ -47,7 +54,10 @@ impl Regrouper<'_> {
         }
         let is_free = if ty.is_float() { self.may_round && ty.bits > 16 } else { !ty.is_bool() };
         let terms = if is_free { self.terms(e) } else { Vec::new() };
-        let result = if terms.len() >= FEWEST_TERMS {
+        let is_recurrent =
+            |term: &Signed| self.own_factor(term.0).is_some_and(|own| !self.targets.contains(&own));
+        let is_recurrence = ty.is_float() && terms.len() > 1 && terms.iter().any(is_recurrent);
+        let result = if terms.len() >= FEWEST_TERMS || is_recurrence {
             deeper(|| self.rebuild(terms))
         } else {
             let operands: Vec<Expr> = deeper(|| {
@@ -62,6 +72,14 @@ impl Regrouper<'_> {
         };
         self.done.insert(e, result);
         result
+    }
+
+    /// The element of the Func itself that a term is, or is a multiple of.
+    fn own_factor(&self, term: Expr) -> Option<Expr> {
+        let factors = self.exprs.as_prim(term, Prim::Mul).unwrap_or([term; 2]);
+        let is_own =
+            |&e: &Expr| matches!(self.exprs[e].op, Op::Read(source, _) if source == self.own);
+        factors.into_iter().find(is_own)
     }
 
     fn terms(&self, sum: Expr) -> Vec<Signed> {
@@ -85,11 +103,9 @@ impl Regrouper<'_> {
         let mut products = Vec::new();
         for (term, negated) in terms {
             let factors = self.exprs.as_prim(term, Prim::Mul).filter(|_| self.uses[&term] == 1);
-            let is_own =
-                |e: Expr| matches!(self.exprs[e].op, Op::Read(source, _) if source == self.own);
             match factors {
-                _ if is_own(term) || factors.is_some_and(|[a, b]| is_own(a) || is_own(b)) => {
-                    last.push((self.expr(term), negated))
+                _ if let Some(own) = self.own_factor(term) => {
+                    last.push((self.targets.contains(&own), (self.expr(term), negated)))
                 }
                 _ if self.exprs.is_uniform(term) => invariant.push((self.expr(term), negated)),
                 Some([a, b] | [b, a]) if self.exprs.is_uniform(b) => {
@@ -117,8 +133,13 @@ impl Regrouper<'_> {
         }
         chains.extend(start);
         let others = self.pairwise(chains);
-        // The most recent value of a recurrence is written first, and must wait least.
-        let total = others.into_iter().chain(last.into_iter().rev()).reduce(|a, b| self.add(a, b));
+        // The most recent value of a recurrence is written first, and must wait least. The element
+        // that is being replaced is older than any other.
+        last.sort_by_key(|&(is_target, _)| is_target);
+        let total = others
+            .into_iter()
+            .chain(last.into_iter().rev().map(|entry| entry.1))
+            .reduce(|a, b| self.add(a, b));
         match total.expect("there are terms") {
             (sum, false) => sum,
             (sum, true) => {

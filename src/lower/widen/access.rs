@@ -7,7 +7,7 @@
 use super::index::{Position, Split};
 use super::{Scalar, Widened, Widener};
 use crate::ir::{Expr, Kind, Memory, Op, Prim, Type};
-use crate::lower::partition::Clamp;
+use crate::lower::interior::Clamp;
 use crate::lower::storage::{Backing, SCRATCH_SLACK};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -16,7 +16,21 @@ use rustc_hash::FxBuildHasher;
 const WIDEST_GAP: i64 = 8;
 /// In cold or masked code, an access of more runs than this is left to a scalar loop.
 pub const MOST_COLD_RUNS: usize = 6;
+/// Shorter runs are gathered by the element.
+const SHORTEST_RUN: usize = 3;
 const MOST_CLAMPS: usize = 3;
+
+/// A load in some of the lanes.
+#[derive(Clone, Copy)]
+struct Access {
+    memory: Memory,
+    /// Of one element.
+    ty: Type,
+    index: Expr,
+    mask: Option<Expr>,
+    /// Whether only one counter is clamped or masked, so that all values of the others are in range.
+    has_pixels: bool,
+}
 
 /// Consecutive elements, and the lanes that use them.
 pub struct Run {
@@ -48,18 +62,20 @@ pub fn runs(positions: &[Position], gap: i64) -> Vec<Run> {
 }
 
 impl Widener<'_> {
-    pub(super) fn load(
-        &mut self,
-        memory: Memory,
-        ty: Type,
-        index: Expr,
-        mask: Option<Expr>,
-    ) -> Widened<Expr> {
+    pub(super) fn load(&mut self, memory: Memory, ty: Type, index: Expr) -> Widened<Expr> {
+        let clamp = self.innermost_clamp(index).filter(|_| self.mask.is_none());
+        let has_pixels = clamp.is_some_and(|(atom, _)| self.clamps_one_lane(index, atom));
+        self.load_where(Access { memory, ty, index, mask: self.mask, has_pixels })
+    }
+
+    fn load_where(&mut self, access: Access) -> Widened<Expr> {
+        let Access { memory, ty, index, mask, .. } = access;
         if let Some((atom, clamp)) = self.innermost_clamp(index) {
-            return self.load_clamped(memory, ty, index, mask, atom, clamp);
+            return self.load_clamped(access, atom, clamp);
         }
         if mask.is_none()
-            && self.loads_lanes(index)
+            && (self.is_irregular(index) || self.is_long_column(index))
+            && !self.has_dense_runs(index)
             && let Some(Split { base, offsets }) = self.gather_offsets(memory, index)?
         {
             return Ok(self.gather(memory, ty, index, Split { base, offsets }));
@@ -84,6 +100,24 @@ impl Widener<'_> {
             }
         }
         Ok(self.exprs.shuffle(&sources, picks))
+    }
+
+    /// Whether the innermost counter alone makes runs that are worth a load each.
+    fn has_dense_runs(&self, index: Expr) -> bool {
+        let innermost = self.scope.lanes[0];
+        let moving =
+            self.exprs.linear(index).extract(|atom, _| self.exprs.mentions(atom, innermost.var));
+        innermost.extent >= SHORTEST_RUN
+            && matches!(moving.terms[..], [(atom, 1)] if self.exprs.as_var(atom).is_some())
+    }
+
+    /// Whether neighbouring lanes lie a variable stride apart, and are too many to load one by one.
+    fn is_long_column(&self, index: Expr) -> bool {
+        let is_strided = |&(atom, _): &(Expr, i64)| {
+            self.exprs[atom].op == Op::Prim(Prim::Mul)
+                && self.exprs.mentions(atom, self.scope.lanes[0].var)
+        };
+        self.target.is_portable() && self.exprs.linear(index).terms.iter().any(is_strided)
     }
 
     /// Where the statement also gathers the next or the previous element, one load takes both.
@@ -125,7 +159,7 @@ impl Widener<'_> {
             .sizes
             .reaches
             .get(&memory)
-            .filter(|_| !self.scope.private.contains(&memory) && !self.scope.is_cold);
+            .filter(|_| !self.scope.private.contains_key(&memory) && !self.scope.is_cold);
         let Some(&reach) = reach else { return Ok(None) };
         let most = self.exprs.index(i32::MAX.into());
         let is_small = self.exprs.le(reach, most);
@@ -210,7 +244,7 @@ impl Widener<'_> {
         let atom = *found
             .iter()
             .min()
-            .filter(|_| found.len() <= MOST_CLAMPS && !self.loads_lanes(index))?;
+            .filter(|_| found.len() <= MOST_CLAMPS && !self.is_irregular(index))?;
         let lanes = self.scope.lanes.clone();
         let clamp = Clamp::of(self.exprs, atom, |var| lanes.iter().any(|lane| lane.var == var))?;
         let positions = self.positions(clamp.moving).ok()?;
@@ -246,33 +280,25 @@ impl Widener<'_> {
     }
 
     /// The lanes that a clamp leaves alone are a masked dense load, and the rest all read its limit.
-    fn load_clamped(
-        &mut self,
-        memory: Memory,
-        ty: Type,
-        index: Expr,
-        mask: Option<Expr>,
-        atom: Expr,
-        clamp: Clamp,
-    ) -> Widened<Expr> {
+    fn load_clamped(&mut self, access: Access, atom: Expr, clamp: Clamp) -> Widened<Expr> {
+        let Access { ty, index, mask, .. } = access;
         let is_free = self.vector(clamp.is_free)?;
-        let is_whole_pixel = self.mask.is_none() && self.clamps_one_lane(index, atom);
         let mut arm = |value: Expr, is_chosen: bool| {
             let mut done = [(atom, value)].into_iter().collect();
             let index = self.exprs.rewrite(index, &mut done, &mut |_, e| e);
             let chosen = if is_chosen { is_free } else { self.exprs.not(is_free) };
             let chosen = mask.map_or(chosen, |mask| self.exprs.and(mask, chosen));
             // At the limit lies a whole pixel, of which any lane that is clamped needs every channel.
-            if !is_chosen && self.varies(index) && is_whole_pixel {
+            if !is_chosen && self.varies(index) && access.has_pixels {
                 let ty = ty.with_lanes(self.width);
                 let choice = [
                     self.reduce(Prim::Or, chosen, 1),
-                    self.load(memory, ty.element(), index, None)?,
+                    self.load_where(Access { index, mask: None, ..access })?,
                     self.exprs.number(ty, 0),
                 ];
                 return Ok(self.exprs.make(Op::IfElse, ty, &choice));
             }
-            self.load(memory, ty, index, Some(chosen))
+            self.load_where(Access { index, mask: Some(chosen), ..access })
         };
         let (free, limited) = (arm(clamp.moving, true)?, arm(clamp.limit, false)?);
         Ok(self.exprs.select(is_free, free, limited))

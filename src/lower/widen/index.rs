@@ -3,6 +3,7 @@
 use super::{Widened, Widener};
 use crate::ir::{Expr, Op, Prim, Range, Type, deeper};
 use crate::lower::expand::integer_division;
+use crate::lower::tune::is_irregular;
 
 /// An index as a scalar index plus a vector of i32.
 #[derive(Clone, Copy)]
@@ -42,15 +43,8 @@ impl Widener<'_> {
         Ok(positions)
     }
 
-    /// Whether the value comes from memory that differs by lane.
-    pub(super) fn loads_lanes(&self, e: Expr) -> bool {
-        let mut found = false;
-        self.exprs.walk([e], |e, node| {
-            let is_relevant = !found && !self.exprs.is_pure(e) && self.varies(e);
-            found |= is_relevant && matches!(node.op, Op::Load(_));
-            is_relevant
-        });
-        found
+    pub(super) fn is_irregular(&self, index: Expr) -> bool {
+        is_irregular(self.exprs, index, |var| self.is_lane(var))
     }
 
     pub(super) fn index_in_lane(&mut self, atom: Expr, lane: usize) -> Widened<Expr> {
@@ -72,7 +66,7 @@ impl Widener<'_> {
                 let operands = operands.collect::<Widened<Vec<_>>>()?;
                 Ok(self.exprs.with_operands(atom, &operands))
             }
-            _ if !self.loads_lanes(atom) => Ok(self.in_lane(atom, lane)),
+            _ if !self.is_irregular(atom) => Ok(self.in_lane(atom, lane)),
             _ => {
                 let (base, offsets) = match self.split(atom)? {
                     Some(Split { base, offsets }) => (base, offsets),
@@ -163,7 +157,7 @@ impl Widener<'_> {
         let lanes = Type::I32.with_lanes(self.width);
         let fits = |range: Range| Type::I32.range().contains(range);
         let node = self.exprs[index].clone();
-        if matches!(node.op, Op::Var(_) | Op::Div | Op::Mod) && !self.loads_lanes(index) {
+        if matches!(node.op, Op::Var(_) | Op::Div | Op::Mod) && !self.is_irregular(index) {
             let positions = self.positions(index)?;
             let first = positions[0];
             if positions.iter().all(|p| p.base == first.base && fits(Range::point(p.offset.into())))

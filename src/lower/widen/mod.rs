@@ -10,7 +10,7 @@ mod pairs;
 mod store;
 mod value;
 
-use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs};
+use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs, visit};
 use super::storage::Storages;
 use super::tune::{accesses, revectorize};
 use super::unroll::MOST_LANES;
@@ -54,8 +54,8 @@ struct Scope {
     lanes: Vec<LaneVar>,
     /// The conditions that vary by lane, as scalar expressions.
     conditions: Vec<Expr>,
-    /// Memory of which each lane has its own copy.
-    private: Vec<Memory>,
+    /// Memory of which each lane has its own copy, and how many of the counters that is true of.
+    private: FxHashMap<Memory, usize>,
     /// Whether the code runs so rarely that its size matters more than its speed.
     is_cold: bool,
 }
@@ -157,18 +157,20 @@ impl<'a> Widener<'a> {
                     self.loads.clear();
                     self.values.clear();
                 }
-                &Stmt::Allocate { memory, elements } if !self.varies(elements) => {
-                    let elements = self.exprs.affine(elements, self.width as i64, 0);
+                &Stmt::Allocate { memory, elements: per_lane } if !self.varies(per_lane) => {
+                    let elements = self.exprs.affine(per_lane, self.width as i64, 0);
                     if self.exprs.may_overflow(elements) {
                         return Err(Scalar);
                     }
                     steps.push(Step::Plain(Stmt::Allocate { memory, elements }));
                     // Unrolled copies allocate the same memory again, and are already rewritten.
-                    if self.scope.private.contains(&memory) {
+                    if self.scope.private.contains_key(&memory) {
                         continue;
                     }
-                    let rest = self.make_private(memory, &block[position + 1..]);
-                    steps.extend(self.inside(&rest, |scope| scope.private.push(memory))?);
+                    let rest = self.make_private(memory, per_lane, &block[position + 1..]);
+                    steps.extend(self.inside(&rest, |scope| {
+                        _ = scope.private.insert(memory, scope.lanes.len())
+                    })?);
                     break;
                 }
                 Stmt::Free(_) => steps.push(Step::Plain(stmt.clone())),
@@ -306,19 +308,34 @@ impl<'a> Widener<'a> {
         Ok(steps)
     }
 
-    /// Interleaves one copy of the memory for each lane.
-    fn make_private(&mut self, memory: Memory, block: &[Stmt]) -> Block {
+    /// Gives each lane a copy of the memory. The copies are interleaved, unless the block has lanes
+    /// of its own, which are then the ones that lie side by side.
+    fn make_private(&mut self, memory: Memory, elements: Expr, block: &[Stmt]) -> Block {
+        let (mut has_lanes, mut has_one_size) = (false, true);
+        visit(block, &mut |stmt| match *stmt {
+            Stmt::For(For { mode: Mode::Vector { .. }, .. }) => has_lanes = true,
+            // An unrolled copy may need another size.
+            Stmt::Allocate { memory: other, elements: size } if other == memory => {
+                has_one_size &= size == elements
+            }
+            _ => {}
+        });
+        let (element_step, lane_step) =
+            match self.exprs.as_i64(elements).filter(|_| has_lanes && has_one_size) {
+                Some(elements) => (1, elements),
+                None => (self.width as i64, 1),
+            };
         let mut lane = self.exprs.index(0);
         for LaneVar { var, extent, .. } in self.scope.lanes.iter().rev() {
             let (outer, count) = (self.exprs.affine(lane, *extent as i64, 0), self.exprs.var(*var));
             lane = self.exprs.add(outer, count);
         }
-        let (width, mut done) = (self.width as i64, ExprMap::default());
+        let (lane, mut done) = (self.exprs.affine(lane, lane_step, 0), ExprMap::default());
         let mut spread = |exprs: &mut Exprs, e: Expr| {
             if accessed(&exprs[e].op) != Some(memory) && exprs[e].op != Op::Address(memory) {
                 return e;
             }
-            let first = exprs.affine(exprs[e].operands[0], width, 0);
+            let first = exprs.affine(exprs[e].operands[0], element_step, 0);
             let index = exprs.add(first, lane);
             exprs.with_operands(e, &[index])
         };

@@ -2,9 +2,10 @@
 
 use super::access::{MOST_COLD_RUNS, runs};
 use super::index::Position;
-use super::{Scalar, Widened, Widener};
+use super::{LaneVar, Scalar, Widened, Widener};
 use crate::ir::{Expr, Memory, Op, Prim, Type};
 use crate::lower::stmt::{Bias, Block, Stmt, Store, accessed};
+use crate::lower::tune::scan;
 use crate::lower::unroll::MOST_LANES;
 use indexmap::IndexMap;
 
@@ -30,6 +31,11 @@ pub struct Scatter {
 
 impl Widener<'_> {
     pub(super) fn assign(&mut self, stores: &[Store], contended: bool) -> Widened<Step> {
+        if let ([store], false) = (stores, contended)
+            && let Some(scatter) = self.running_sum(store)?
+        {
+            return Ok(Step::Assign { scatters: vec![scatter], contended });
+        }
         let scatters =
             stores.iter().map(|store| self.scatter(store, contended)).collect::<Widened<_>>()?;
         Ok(Step::Assign { scatters, contended })
@@ -54,9 +60,10 @@ impl Widener<'_> {
             combine: store.combine,
         };
 
-        let reducing: Vec<_> =
-            self.scope.lanes.iter().filter(|lane| lane.reduces).map(|lane| lane.var).collect();
-        if !reducing.is_empty() && !self.scope.private.contains(&memory) {
+        let sharing = self.scope.lanes.len() - self.scope.private.get(&memory).unwrap_or(&0);
+        let reducing = self.scope.lanes[..sharing].iter().filter(|lane| lane.reduces);
+        let reducing: Vec<_> = reducing.map(|lane| lane.var).collect();
+        if !reducing.is_empty() {
             // Which lanes meet must be known now.
             let moves = reducing.iter().any(|&var| self.exprs.mentions(index, var));
             let (Some(prim), false) = (store.combine, moves && !scatter.has_one_base()) else {
@@ -76,6 +83,33 @@ impl Widener<'_> {
             return Err(Scalar);
         }
         Ok(scatter)
+    }
+
+    /// Each lane takes the last of the block before its own, in blocks of one, two, four and so on.
+    fn running_sum(&mut self, store: &Store) -> Widened<Option<Scatter>> {
+        let (&[lane @ LaneVar { reduces: true, .. }], None) = (&self.scope.lanes[..], self.mask)
+        else {
+            return Ok(None);
+        };
+        let Some(increment) = scan::increment(self.exprs, store, lane.var) else { return Ok(None) };
+        let (mut sums, width) = (self.vector(increment)?, self.width);
+        let zero = self.exprs.int(self.exprs.ty(store.value), 0);
+        for block in (0..).map(|level| 1 << level).take_while(|&block| block < width) {
+            let pick =
+                |lane: usize| if lane & block == 0 { width } else { lane / block * block - 1 };
+            let earlier = self.exprs.shuffle(&[sums, zero], (0..width).map(pick));
+            sums = self.exprs.add(sums, earlier);
+        }
+        let first = self.in_lane(store.target, 0);
+        let carried = scan::before(self.exprs, first);
+        let carried = self.exprs.broadcast(carried, width);
+        Ok(Some(Scatter {
+            memory: store.memory(self.exprs),
+            positions: self.positions(self.exprs[store.target].operands[0])?,
+            values: vec![self.exprs.add(sums, carried)],
+            mask: None,
+            combine: None,
+        }))
     }
 
     /// Reduces the lanes that go to one position to a single lane.
@@ -131,11 +165,12 @@ impl Widener<'_> {
                 Some(Step::Assign { scatters: earlier, contended: false }),
                 Step::Assign { scatters: later, contended: false },
             ) = (merged.last_mut(), &step)
-                && let ([earlier], [later]) = (earlier.as_mut_slice(), later.as_slice())
                 && self.interleaves(earlier, later)
             {
-                earlier.positions.extend(&later.positions);
-                earlier.values.extend(&later.values);
+                for (earlier, later) in earlier.iter_mut().zip(later) {
+                    earlier.positions.extend(&later.positions);
+                    earlier.values.extend(&later.values);
+                }
                 continue;
             }
             // Neighbours that rely on the same sizes can share their work.
@@ -170,18 +205,22 @@ impl Widener<'_> {
         merged.into_iter().map(finish).collect()
     }
 
-    /// Whether one store can do the work of both, and has gaps that the later may fill.
-    fn interleaves(&self, earlier: &Scatter, later: &Scatter) -> bool {
+    /// Whether one assignment can do the work of both, and has gaps that the later may fill.
+    fn interleaves(&self, earlier: &[Scatter], later: &[Scatter]) -> bool {
         let is_simple = |s: &Scatter| s.mask.is_none() && s.combine.is_none() && s.has_one_base();
-        let reads_back = |&value: &Expr| {
-            self.exprs.contains(value, |node| accessed(&node.op) == Some(earlier.memory))
+        let stores_to = |memory| earlier.iter().filter(|s| Some(s.memory) == memory).count();
+        let reads_back =
+            |&value: &Expr| self.exprs.contains(value, |node| stores_to(accessed(&node.op)) > 0);
+        let fills = |(earlier, later): (&Scatter, &Scatter)| {
+            (earlier.memory, earlier.positions[0].base) == (later.memory, later.positions[0].base)
+                && is_simple(earlier)
+                && is_simple(later)
+                && stores_to(Some(earlier.memory)) == 1
+                && earlier.positions.len() + later.positions.len() <= 4 * MOST_LANES
+                && runs(&earlier.positions, 1).len() > 1
+                && !later.values.iter().chain([&later.positions[0].base]).any(reads_back)
         };
-        (earlier.memory, earlier.positions[0].base) == (later.memory, later.positions[0].base)
-            && is_simple(earlier)
-            && is_simple(later)
-            && earlier.positions.len() + later.positions.len() <= 4 * MOST_LANES
-            && runs(&earlier.positions, 1).len() > 1
-            && !later.values.iter().any(reads_back)
+        earlier.len() == later.len() && earlier.iter().zip(later).all(fills)
     }
 
     /// One store for each run. Where lanes meet, the last wins.

@@ -32,7 +32,7 @@ impl Widener<'_> {
         let ty = node.ty.with_lanes(self.width);
         let on_indices = self.exprs.ty(node.operands[0]).is_index();
         match (&node.op, &*node.operands) {
-            (&Op::Load(memory), &[index]) => self.load(memory, node.ty, index, self.mask),
+            (&Op::Load(memory), &[index]) => self.load(memory, node.ty, index),
             (Op::Likely, &[value]) => self.value(value),
             (Op::Prim(Prim::Cast), &[index]) if on_indices => self.index_as(node.ty, index),
             (&Op::Prim(prim), &[a, b]) if on_indices => self.compare_indices(prim, a, b),

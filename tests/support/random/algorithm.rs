@@ -230,12 +230,14 @@ fn update<'a>(
         let (min, extent) = (dice.int(-2..=2), builder.i32(dice.int(1..=most)));
         builder.rvar(name, min, if dice.chance(25) { extent + small - 2 } else { extent })
     };
+    let is_running_sum = kind == Scan && dice.named("running sum").chance(25);
     match kind {
         Pointwise => {}
         Reduction => {
             scope.offsets.push(rvar(&mut dice.fork(), "r", if rank == 0 { 40 } else { 8 }));
             scope.offsets.extend(dice.maybe(35).map(|mut dice| rvar(&mut dice, "t", 3)));
         }
+        Scan if is_running_sum => scope.axes[d] = rvar(&mut dice.fork(), "r", 70),
         Scan | Patch | Scatter => scope.axes[d] = rvar(&mut dice.fork(), "r", 12),
         Edge => scope.axes[d] = builder.i32(dice.int(0..=3)),
     }
@@ -257,7 +259,7 @@ fn update<'a>(
     let value = |(element, &ty): (usize, &Type)| {
         let term = scope.value(&mut dice.fork(), ty, reads);
         let prim = dice.pick(&[Prim::Add, Prim::Add, Prim::Add, Prim::Min, Prim::Max]);
-        match commutes {
+        match commutes || (is_running_sum && types.iter().all(is_plain)) {
             true => func.element(element, &from).with(Op::Prim(prim), summable(term)),
             // The elements of a tuple change places.
             false => {

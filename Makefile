@@ -7,10 +7,16 @@ TOOLS := target/python-tools
 ARM_RUST := target/aarch64-rust
 ARM_RUNTIME := target/aarch64-runtime
 
-.PHONY: build demo test test-without-llvm test-all test-gpu test-halide lint bench data llvm python
+.PHONY: build small demo test test-without-llvm test-all test-gpu test-halide lint bench data llvm python
 
 build: llvm
 	cargo build --release --locked
+
+# The command without LLVM, as fast as a release but smaller. Most of the saving is from less inlining.
+small: export RUSTFLAGS := -C llvm-args=--inline-threshold=15 -C llvm-args=--inlinehint-threshold=75 \
+    -C link-arg=-Wl,-O2,--icf=all,-z,pack-relative-relocs
+small:
+	cargo build --profile small --locked --no-default-features --bin hlpipe
 
 demo: build
 	$(HLPIPE) run examples/blur.hlpipe input=examples/picture.jpg blur=target/blurred.png

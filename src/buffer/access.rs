@@ -93,7 +93,10 @@ impl<S, T> Strided<S, T> {
     }
 
     /// Visits the address and size in bytes of each run of consecutive elements.
-    fn runs<E>(&self, mut visit: impl FnMut(*mut u8, usize) -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn runs<E>(
+        &self,
+        mut visit: impl FnMut(*mut u8, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
         if self.shape.is_empty() {
             return Ok(());
         }

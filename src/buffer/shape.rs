@@ -106,6 +106,18 @@ impl Shape {
         usize::try_from(reach.end - reach.start).unwrap_or(usize::MAX)
     }
 
+    /// Whether some memory within the span belongs to no element.
+    pub(crate) fn has_gaps(&self) -> bool {
+        let mut covered = 1i128;
+        let leaves_gap = |d: usize| {
+            let (extent, step) = (i128::from(self.0[d].extent), i128::from(self.0[d].stride).abs());
+            let skips = extent > 1 && step > covered;
+            covered += (extent - 1) * step;
+            skips
+        };
+        !self.is_empty() && self.innermost_first().into_iter().any(leaves_gap)
+    }
+
     /// Widens each stride that is too small to step over the dimensions inside it.
     pub(crate) fn spread(mut self) -> Result<Shape> {
         let mut span = 1i64;

@@ -121,6 +121,6 @@ struct Machine(Vec<Parameter>);
 unsafe impl Backend for Machine {
     fn load(&self, program: &Program, _: &Target) -> Result<Box<dyn Code>> {
         let module = compiler::compile(program, self.0.clone())?.verified()?;
-        Ok(Box::new(Executable::new(&module)))
+        Ok(Box::new(Executable::of_program(&module)))
     }
 }

@@ -13,9 +13,17 @@ const DEEPEST_CALL: usize = 256;
 const LARGEST_ALIGNMENT: usize = 1 << 30;
 const MOST_PARAMETERS: usize = 1 << 16;
 const MOST_DATA: usize = 1 << 18;
+const MOST_TRACED_LANES: usize = 1 << 18;
+/// Linking copies an import's text for each call of it.
+const MOST_IMPORTED_BYTES: usize = 64 << 20;
 
 pub fn verify(module: &Module) -> Result<()> {
     check_signature(module).map_err(|why| Error::Bytecode(why.into()))?;
+    if imported_bytes(module) > MOST_IMPORTED_BYTES {
+        let why =
+            format!("its calls of imports hold more than {MOST_IMPORTED_BYTES} bytes of text");
+        return Err(Error::Bytecode(why));
+    }
     let mut depths = Vec::new();
     for (ordinal, function) in module.functions.iter().enumerate() {
         let checker = Checker { module, function, ordinal };
@@ -29,6 +37,24 @@ pub fn verify(module: &Module) -> Result<()> {
         depths.push(depth);
     }
     Ok(())
+}
+
+/// The text of each import, times the number of its calls. A piece counts for 8 bytes more.
+fn imported_bytes(module: &Module) -> usize {
+    let piece = |piece: &Piece| 8 + if let Piece::Text(text) = piece { text.len() } else { 0 };
+    let size = |import: &Import| match import {
+        Import::Service(Service::Print(pieces) | Service::Report(pieces)) => {
+            pieces.iter().map(piece).sum()
+        }
+        Import::Service(Service::Trace { name, tag, .. }) => name.len() + tag.len(),
+        Import::Service(Service::DebugToFile { path }) => path.len(),
+        _ => 0,
+    };
+    let sizes: Vec<usize> = module.imports.iter().map(size).collect();
+    let code = module.functions.iter().flat_map(|function| &function.code);
+    code.filter(|each| each.opcode == Opcode::CallImport)
+        .filter_map(|call| sizes.get(call.numbers[0] as usize))
+        .fold(0, |total, &size| total.saturating_add(size))
 }
 
 fn check_signature(module: &Module) -> Result<(), &'static str> {
@@ -235,7 +261,7 @@ fn suits_import(import: &Import, arguments: &[SlotType], results: &[SlotType]) -
             let words: usize = arguments.iter().map(|ty| ty.lanes()).sum();
             arguments.first() == Some(&SlotType::I32)
                 && (!event.has_value() || words > ty.lanes())
-                && words <= LARGEST_FRAME / 8
+                && words <= MOST_TRACED_LANES
                 && gives(SlotType::I32)
         }
         Service::Recall { .. } => {

@@ -56,8 +56,8 @@ pub unsafe fn call(step: *const Step, frame: Frame, thread: &mut Thread) -> *con
 }
 
 pub unsafe fn parallel(step: *const Step, frame: Frame, thread: &mut Thread) -> *const Step {
-    if thread.holds_lock {
-        return thread.fault("began a parallel loop while it held a lock");
+    if thread.holds_lock || thread.fuel.is_some() {
+        return thread.fault("began a parallel loop while it held a lock, or in a bounds query");
     }
     // SAFETY: the kernel's contract, by which the arguments suit the callee after its two bounds.
     unsafe {

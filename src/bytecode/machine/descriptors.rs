@@ -3,12 +3,13 @@
 use super::imports::Misdeed;
 use super::regions::{Origin, Regions};
 use super::thread::Thread;
-use crate::buffer::Shape;
+use crate::buffer::{Shape, View};
 use crate::bytecode::module::descriptor::{DEVICE, HOST, MOST_DIMENSIONS, RANK, TYPE, dimension};
 use crate::bytecode::module::type_of_code;
-use crate::ir::Dimension;
+use crate::ir::{Dimension, Type};
 use crate::runtime::abi::{Descriptor, Dim, ElementType};
 use bytemuck::Pod;
+use std::convert::Infallible;
 use std::ops::Range;
 use std::{ptr, slice};
 
@@ -22,15 +23,32 @@ impl Thread<'_> {
     ///
     /// # Safety
     /// The descriptor is true, and its memory outlives the thread. If writable, it is ours alone.
-    pub unsafe fn receive(&mut self, buffer: &Descriptor, is_writable: bool) -> Result<(), i32> {
+    pub unsafe fn receive(
+        &mut self,
+        buffer: &Descriptor,
+        alignment: usize,
+        is_writable: bool,
+    ) -> Result<(), i32> {
         let origin = if is_writable { Origin::Writable } else { Origin::ReadOnly };
         // SAFETY: the caller's promise.
         let (dims, (memory, bytes)) = unsafe { (dims_of(buffer), memory_of(buffer)) };
+        let mut reachable = memory;
+        // SAFETY: the caller's promise.
+        if let Some(elements) = unsafe { self.with_foreign_gaps(buffer) } {
+            let room = self.allocate_zeroed(bytes + alignment);
+            if room.is_null() {
+                return Err(self.out_of_memory());
+            }
+            let alignment = alignment.max(buffer.ty.bytes());
+            reachable = room.wrapping_add(memory.addr().wrapping_sub(room.addr()) % alignment);
+            // SAFETY: the elements lie in the span at `memory`, and there is as much room.
+            unsafe { copy_elements(&elements, memory, [memory, reachable]) };
+        }
         let size = dimension(dims.len());
         let copy = self.allocate_zeroed(size);
         // SAFETY: the caller's promise, and the copy lasts as long as the context.
         let handles = (!copy.is_null()).then(|| unsafe {
-            self.regions.add(memory, bytes, origin).zip(self.regions.add(
+            self.regions.add(reachable, bytes, origin).zip(self.regions.add(
                 copy,
                 size,
                 Origin::Writable,
@@ -47,8 +65,7 @@ impl Thread<'_> {
         Ok(())
     }
 
-    /// Hands back the answer to a query, or makes sure that a buffer of bools still holds bools, even
-    /// between its elements.
+    /// Hands back the answer to a query, or the elements of an output that was copied.
     ///
     /// # Safety
     /// As for `receive`, which put the descriptor in this region.
@@ -60,12 +77,42 @@ impl Thread<'_> {
                 for d in 0..buffer.rank as usize {
                     *buffer.dims.add(d) = fields.dim(d).unwrap_or_default();
                 }
-            } else if is_writable && buffer.ty.bits == 1 {
+            } else if is_writable && let Some(elements) = self.with_foreign_gaps(buffer) {
                 let (memory, bytes) = memory_of(buffer);
-                slice::from_raw_parts_mut(memory, bytes).iter_mut().for_each(|byte| *byte &= 1);
+                let copy = self.regions.readable(self.regions.handle(id - 1), bytes);
+                copy_elements(&elements, memory, [copy.expect("it was received"), memory]);
             }
         }
     }
+
+    /// The buffer's bytes, if the module could reach others' memory between them, and so needs a copy.
+    ///
+    /// # Safety
+    /// The descriptor is true.
+    unsafe fn with_foreign_gaps<'b>(&self, buffer: &'b Descriptor) -> Option<View<'b>> {
+        if self.executable.keeps_to_elements || buffer.host.is_null() {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let dims = unsafe { dims_of(buffer) };
+        let shape = Shape::new(dims.iter().map(|&dim| dim.into())).ok().filter(Shape::has_gaps)?;
+        let ty = Type::U8.with_bits(buffer.ty.bytes() as u8 * 8);
+        // SAFETY: likewise, and any bits are a valid integer.
+        Some(unsafe { View::from_raw(ty, shape, buffer.host) })
+    }
+}
+
+/// Copies the elements of a buffer, whose span starts at `lowest`, between spans that start elsewhere.
+///
+/// # Safety
+/// The elements may be read in the first, and written in the second.
+unsafe fn copy_elements(elements: &View, lowest: *mut u8, [from, to]: [*mut u8; 2]) {
+    let Ok(()) = elements.runs::<Infallible>(|start, bytes| {
+        let offset = start.addr() - lowest.addr();
+        // SAFETY: the caller's promise.
+        unsafe { to.add(offset).copy_from_nonoverlapping(from.add(offset), bytes) };
+        Ok(())
+    });
 }
 
 /// A module's descriptor, checked and copied for the host.
@@ -119,6 +166,12 @@ impl Exposed {
 
     pub fn address(&self) -> u64 {
         (&raw const *self.descriptor).expose_provenance() as u64
+    }
+
+    /// Whether it has more elements than its memory could hold apart.
+    pub fn repeats_elements(&self) -> bool {
+        let count = self.dims.iter().fold(1usize, |n, dim| n.saturating_mul(dim.extent as usize));
+        count > self.memory.len()
     }
 
     pub fn clashes_with(&self, other: &Exposed) -> bool {

@@ -57,8 +57,8 @@ impl Thread<'_> {
             }
             Service::DebugToFile { .. } => {
                 let exposed = Exposed::new(&self.regions, words[0], false)?;
-                if exposed.descriptor.host.is_null() {
-                    return Err("wrote out a buffer that has no memory");
+                if exposed.descriptor.host.is_null() || exposed.repeats_elements() {
+                    return Err("wrote out a buffer that has no memory, or too little");
                 }
                 // SAFETY: the descriptor has been checked.
                 return Ok(unsafe { self.request(&site.request, &[exposed.address()]) });

@@ -58,7 +58,7 @@ fn lay_out(function: &Function) -> (Vec<Place>, Linked) {
     let (mut words, mut end) = ((0..).step_by(8), (scalars * 8 + 1).next_multiple_of(LINE));
     let mut lines = |bytes: usize| {
         let start = end;
-        end += bytes.next_multiple_of(LINE);
+        end += bytes.max(1).next_multiple_of(LINE);
         start..start + bytes
     };
     let place = |&ty: &crate::bytecode::module::SlotType| {

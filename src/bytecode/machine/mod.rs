@@ -29,8 +29,12 @@ use std::sync::Arc;
 use step::Isa;
 use thread::Thread;
 
+const MOST_JUMPS_IN_QUERY: u32 = 1 << 20;
+
 /// A module that is ready to run.
 pub struct Executable {
+    /// Whether the module is known to touch only the elements of a buffer, and nothing between them.
+    keeps_to_elements: bool,
     parameters: Vec<Parameter>,
     data: Vec<Arc<[u8]>>,
     imports: Vec<Import>,
@@ -42,8 +46,14 @@ impl Executable {
         Executable::for_isa(module, Isa::best())
     }
 
+    /// For a module that was just compiled from a program, whose accesses lowering has bounded.
+    pub fn of_program(module: &Module) -> Executable {
+        Executable { keeps_to_elements: true, ..Executable::new(module) }
+    }
+
     fn for_isa(module: &Module, isa: Isa) -> Executable {
         Executable {
+            keeps_to_elements: false,
             parameters: module.parameters.clone(),
             data: module.data.clone(),
             imports: module.imports.clone(),
@@ -74,10 +84,13 @@ impl Code for Executable {
 
         // SAFETY: the context is valid for this call, and the data outlives it.
         let mut thread = unsafe { Thread::new(self, context, Regions::of_data(&self.data)) };
+        thread.fuel = (!is_run).then_some(MOST_JUMPS_IN_QUERY);
         let first_buffer = thread.regions.len();
         for (parameter, buffer) in buffers() {
             // SAFETY: the descriptor is true, and an output of a run is ours alone.
-            if let Err(code) = unsafe { thread.receive(buffer, is_writable(parameter)) } {
+            if let Err(code) =
+                unsafe { thread.receive(buffer, parameter.alignment, is_writable(parameter)) }
+            {
                 return code;
             }
         }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 const OFFSET_BITS: u32 = 44;
 const MOST_REGIONS: usize = 1 << (64 - OFFSET_BITS);
+/// A table of more regions than this is not kept, and a copy of it counts as scratch memory.
+pub const FREE_REGIONS: usize = 1024;
 /// A region starts this far into its handles, so that one may stray a long way to either side.
 const MARGIN: u64 = 1 << 42;
 /// A handle is aligned as its address is, up to this.
@@ -144,6 +146,7 @@ impl Region {
 impl Drop for Regions {
     fn drop(&mut self) {
         self.0.clear();
+        self.0.shrink_to(FREE_REGIONS);
         _ = SPARES.try_with(|spares| spares.borrow_mut().push(std::mem::take(&mut self.0)));
     }
 }

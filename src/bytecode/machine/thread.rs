@@ -2,7 +2,7 @@
 
 use super::Executable;
 use super::link::Linked;
-use super::regions::{Origin, Regions};
+use super::regions::{FREE_REGIONS, Origin, Region, Regions};
 use super::step::{Frame, Step};
 use crate::ir::deeper;
 use crate::ir::program::{Piece, Service};
@@ -20,6 +20,8 @@ pub struct Thread<'a> {
     /// What the function gives when a kernel ends it.
     pub status: i32,
     pub holds_lock: bool,
+    /// In a bounds query, which nothing can cancel, how many more jumps it may make.
+    pub fuel: Option<u32>,
     /// It is part of something larger, so the runtime must get back this very pointer.
     context: *const Context,
 }
@@ -40,6 +42,7 @@ impl<'a> Thread<'a> {
             first_local: 0,
             status: 0,
             holds_lock: false,
+            fuel: None,
             context,
         }
     }
@@ -76,6 +79,13 @@ impl<'a> Thread<'a> {
         while !step.is_null() {
             if cancelled.load(Relaxed) {
                 return code::CANCELLED;
+            }
+            if let Some(fuel) = &mut self.fuel {
+                let Some(left) = fuel.checked_sub(1) else {
+                    self.fault("does not finish a bounds query");
+                    break;
+                };
+                *fuel = left;
             }
             // SAFETY: the step is one of the function's, for which the frame was made.
             step = unsafe { ((*step).kernel)(step, frame, self) };
@@ -151,7 +161,16 @@ impl<'a> Thread<'a> {
         let body: Body = &|context, part| {
             // SAFETY: the context is the task's own, and `self` is only read until the loop ends.
             let mut thread = unsafe { Thread::new(self.executable, context, self.regions.lend()) };
-            thread.call(function, |_, frame| pass(frame, part))
+            if thread.regions.len() <= FREE_REGIONS {
+                return thread.call(function, |_, frame| pass(frame, part));
+            }
+            let charge = thread.allocate((thread.regions.len() * size_of::<Region>()) as i64);
+            if charge.is_null() {
+                return thread.out_of_memory();
+            }
+            let status = thread.call(function, |_, frame| pass(frame, part));
+            thread.free(charge);
+            status
         };
         // SAFETY: the body only reads what it shares, so any threads may call it.
         unsafe { (self.context().parallel)(self.context, task, (&raw const body).cast(), count) }

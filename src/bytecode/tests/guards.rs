@@ -5,7 +5,7 @@ use crate::bytecode::module::{Function, Import, Instruction, Slot, SlotType, des
 use crate::bytecode::opcodes::Element::{F32, I8, I32};
 use crate::bytecode::opcodes::Opcode::{self, *};
 use crate::ir::program::{self, Parameter, Piece, Service, type_code};
-use crate::{Buffer, Error, Host, Region, Result, Type, args};
+use crate::{Buffer, Error, Host, Region, Result, Shape, Type, View, ViewMut, args};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const STRAY: &str = "reached outside the memory";
@@ -220,6 +220,40 @@ fn an_endless_loop_can_be_cancelled() {
     let [input, output] = [(); 2].map(|()| Buffer::<u8>::new(&[1]).unwrap());
     let mut call = compiled.bind(args! { "input" => input, "output" => output }).unwrap();
     assert!(matches!(call.run_until(&CANCEL), Err(Error::Cancelled)));
+}
+
+#[test]
+fn a_query_that_never_ends_is_a_fault() {
+    let mut sketch = Sketch::new();
+    sketch.effect(Branch, &[], &[sketch.function.code.len() as i64]);
+    let compiled = sketch.finish().unwrap().link(Host::new()).unwrap();
+    let input = Buffer::<u8>::new(&[1]).unwrap();
+    let error = compiled.realize(args! { "input" => input }, &[1]).unwrap_err().to_string();
+    assert!(error.contains("does not finish a bounds query"), "{error}");
+}
+
+#[test]
+fn what_lies_between_elements_is_out_of_reach() {
+    let mut sketch = Sketch::new();
+    let all = sketch.load(vector(I8, 3), sketch.input, 0);
+    sketch.store(all, sketch.output, 0);
+    let between = sketch.load(vector(I8, 1), sketch.input, 1);
+    sketch.store(between, sketch.output, 2);
+    let compiled = sketch.finish().unwrap().link(Host::new()).unwrap();
+    let (alternate, mut memory) = (Shape::dense(&[2]).unwrap().with_strides(&[2]).unwrap(), [9; 3]);
+    let input = View::with_shape(&[1u8, 2, 3], alternate.clone()).unwrap();
+    let output = ViewMut::<u8>::with_shape(&mut memory, alternate).unwrap();
+    compiled.run(args! { "input" => input, "output" => output }).unwrap();
+    assert_eq!(memory, [1, 9, 0]);
+}
+
+#[test]
+fn a_small_file_cannot_repeat_a_long_text() {
+    refused("bytes of text", |sketch| {
+        sketch.call(Import::Service(Service::Print(vec![Piece::Text("x".repeat(1 << 20))])), &[]);
+        let call = sketch.function.code.last().unwrap().clone();
+        sketch.function.code.extend(vec![call; 64]);
+    });
 }
 
 #[test]

@@ -20,7 +20,9 @@ pub fn with_root<R>(bytes: &[u8], read: impl FnOnce(Table) -> Result<R>) -> Resu
         ignore_missing_null_terminator: false,
     };
     let file = File { bytes, verifier: RefCell::new(Verifier::new(&options, bytes)) };
-    read(Table { file: &file, position: file.follow(0)? })
+    let foreign =
+        |_| Error::Format("it does not begin as a serialized Halide pipeline does".into());
+    read(Table { file: &file, position: file.follow(0).map_err(foreign)? })
 }
 
 struct File<'a> {

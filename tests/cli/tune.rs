@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 const BLUR: &str = "workloads/box_blur.cpu.tiny/pipeline";
 const ARGUMENTS: &str = "input=random --extent out=200,90";
+const DESCRIPTION: &str = r#"{"inputs": [{"name": "input"}]}"#;
 
 /// Checks that `tuned.hlpipe` computes what the original does.
 fn assert_same_results(folder: &Folder) {
@@ -34,6 +35,16 @@ fn without_time_the_schedule_is_kept() {
     let original = schedule(&folder, &format!("@{BLUR}"));
     assert_eq!(schedule(&folder, "tuned.hlpipe"), original);
     assert_ne!(schedule(&folder, &format!("@{BLUR} --schedule auto")), original);
+}
+
+#[test]
+fn the_description_goes_with_the_tuned_file() {
+    let folder = Folder::new();
+    folder.hlpipe(&format!("tune @{BLUR} {ARGUMENTS} --budget 0s -o plain.hlpipe")).succeeds();
+    assert!(!folder.path("plain.hlpipe.json").exists());
+    std::fs::write(folder.path("plain.hlpipe.json"), DESCRIPTION).unwrap();
+    folder.hlpipe(&format!("tune plain.hlpipe {ARGUMENTS} --budget 0s -o tuned.hlpipe")).succeeds();
+    assert_eq!(std::fs::read_to_string(folder.path("tuned.hlpipe.json")).unwrap(), DESCRIPTION);
 }
 
 #[test]

@@ -31,11 +31,21 @@ pub struct Operand {
 impl Job {
     /// Opens each input, but reads no more of an array than its header.
     pub fn new(pipeline: &Runnable, bindings: &Bindings) -> Result<Job> {
-        check_names(pipeline, &bindings.values, |_| true)?;
+        check_names(pipeline, &bindings.values, |_| true, "")?;
         for lists in [&bindings.extent, &bindings.min, &bindings.stride] {
-            check_names(pipeline, lists, |role| role != Role::Scalar)?;
+            check_names(
+                pipeline,
+                lists,
+                |role| role != Role::Scalar,
+                "only a buffer has a size or strides",
+            )?;
         }
-        check_names(pipeline, &bindings.channels, |role| role == Role::Input)?;
+        check_names(
+            pipeline,
+            &bindings.channels,
+            |role| role == Role::Input,
+            "--channels converts an input; size an output with --extent",
+        )?;
 
         let mut job = Job::default();
         for parameter in pipeline.parameters() {
@@ -181,10 +191,14 @@ fn check_names<T>(
     pipeline: &Runnable,
     entries: &[Named<T>],
     suits: fn(Role) -> bool,
+    advice: &str,
 ) -> Result<()> {
     for (index, Named { name, .. }) in entries.iter().enumerate() {
         let parameter = pipeline.parameter(name)?;
-        ensure!(suits(parameter.role), "{parameter} was given a flag that is not for its kind");
+        ensure!(
+            suits(parameter.role),
+            "{parameter} was given a flag that is not for its kind: {advice}"
+        );
         ensure!(find(&entries[..index], name).is_none(), "`{name}` is given twice");
     }
     Ok(())

@@ -22,7 +22,10 @@ pub fn settle(job: &mut Job, pipeline: Option<&Pipeline>, compiled: &Compiled) -
         job.outputs = size_outputs(job, pipeline, compiled)?.ok_or_else(|| {
             let extents: Vec<_> = (0..parameter.rank).map(|d| format!("E{d}")).collect();
             let flag = format!("--extent {}={}", parameter.name, extents.join(","));
-            anyhow!("the size of {parameter} does not follow from the inputs; add {flag}")
+            anyhow!(
+                "the size of {parameter} does not follow from the inputs; add {flag}, or for an \
+                 input that is smaller than the schedule's tiles, --schedule auto"
+            )
         })?;
     }
     if !job.is_sized() {

@@ -9,6 +9,7 @@ use anyhow::Result;
 use hlpipe::Pipeline;
 use hlpipe::schedule::{Progress, Tuner};
 use indicatif::{ProgressBar, ProgressStyle};
+use std::io::Write;
 use std::time::Instant;
 
 pub fn tune(args: &TuneArgs) -> Result<()> {
@@ -28,6 +29,15 @@ pub fn tune(args: &TuneArgs) -> Result<()> {
     job.load(&mut call)?;
     call.run()?;
     job.save(&call, &mut staged)?;
+
+    // The description holds ranges, defaults and the order of inputs, which the tuned file needs too.
+    let [description, copy] =
+        [&args.job.source.pipeline, &args.output].map(|path| path.with_added_extension("json"));
+    if description.exists() {
+        let (json, mut beside) = (std::fs::read(description)?, Staged::default());
+        beside.write(&copy, |file| Ok(file.write_all(&json)?))?;
+        beside.commit()?;
+    }
 
     let inputs = job.inputs.iter().map(|input| &input.parameter.name);
     let inputs: Vec<_> =

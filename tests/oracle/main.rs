@@ -1,5 +1,7 @@
 //! Checks the compiler against a plain evaluator.
 
+#![allow(clippy::single_range_in_vec_init, reason = "a region has a range for each dimension")]
+
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -250,7 +250,10 @@ fn what_lies_between_elements_is_out_of_reach() {
 #[test]
 fn a_small_file_cannot_repeat_a_long_text() {
     refused("bytes of text", |sketch| {
-        sketch.call(Import::Service(Service::Print(vec![Piece::Text("x".repeat(1 << 20))])), &[]);
+        sketch.call(
+            Import::Service(Service::Print(vec![Piece::Text("x".repeat(1 << 20).into())])),
+            &[],
+        );
         let call = sketch.function.code.last().unwrap().clone();
         sketch.function.code.extend(vec![call; 64]);
     });

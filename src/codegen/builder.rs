@@ -14,7 +14,8 @@ use inkwell::types::{BasicType, BasicTypeEnum, FunctionType, VectorType};
 use inkwell::values::{
     BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode, PhiValue, PointerValue,
 };
-use std::cell::Cell;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
 use std::num::NonZeroU32;
 
 /// One LLVM value, with the signedness that LLVM's types lack.
@@ -66,6 +67,8 @@ pub struct Builder<'a, 'c> {
     scratch: Cell<Option<(Val<'c>, usize)>>,
     /// Whether the function has streaming stores anywhere: in a loop, one may precede any return.
     pub streams: Cell<bool>,
+    /// The masks that have been hidden from LLVM, by their block and the bits of their lanes.
+    pub hidden: RefCell<FxHashMap<(BasicBlock<'c>, Val<'c>, u8), Val<'c>>>,
 }
 
 impl<'a, 'c> Builder<'a, 'c> {
@@ -100,6 +103,7 @@ impl<'a, 'c> Builder<'a, 'c> {
     ) -> Self {
         let (llvm, prologue) = (context.create_builder(), context.create_builder());
         let builder = Builder {
+            hidden: RefCell::default(),
             context,
             module,
             machine,

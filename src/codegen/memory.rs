@@ -135,8 +135,11 @@ impl<'c> Builder<'_, 'c> {
 
     /// LLVM 22 can drop a mask of which it knows some lanes, and then touch memory that it must not.
     fn opaque_mask(&self, mask: Val<'c>, ty: Type) -> Val<'c> {
-        let wide = self.convert(InstructionOpcode::SExt, mask, ty.with_kind(Kind::Int));
-        self.apply_int(Prim::Lt, self.opaque(wide), 0)
+        let block = self.llvm.get_insert_block().expect("a block is being built");
+        *self.hidden.borrow_mut().entry((block, mask, ty.bits)).or_insert_with(|| {
+            let wide = self.convert(InstructionOpcode::SExt, mask, ty.with_kind(Kind::Int));
+            self.apply_int(Prim::Lt, self.opaque(wide), 0)
+        })
     }
 
     /// Where there is no instruction, LLVM would branch on every lane.

@@ -33,6 +33,8 @@ pub struct Case {
     /// Whether the code is made for exactly these shapes and scalars.
     pub is_exact: bool,
     pub guard: Guard,
+    /// Whether code that would serve only the bounds query is made the quick way.
+    pub queries_by_bytecode: bool,
 }
 
 /// How a buffer lies in memory.
@@ -70,6 +72,7 @@ impl Case {
             threads: 2,
             is_exact: false,
             guard: Guard::default(),
+            queries_by_bytecode: false,
         }
     }
 
@@ -79,9 +82,9 @@ impl Case {
             Host::new().threads(self.threads).allocator(Arc::new(self.guard)).separate_blocks();
         let (target, scheduling) = (self.target.clone(), Scheduling::File);
         let options = Options { target, host, scheduling, lazy: true, ..Options::default() };
-        // Code that would serve only the bounds query is made the quick way.
         let is_reused = !self.is_exact && self.scheduling == scheduling && self.layouts.is_empty();
-        let mut compiled = match is_reused || options.target.gpu.is_some() {
+        let mut compiled = match is_reused || !self.queries_by_bytecode || self.target.gpu.is_some()
+        {
             true => compile(&self.pipeline, options.clone())?,
             false => hlpipe::bytecode::compile_with(&self.pipeline, options.clone())?,
         };

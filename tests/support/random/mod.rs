@@ -60,7 +60,10 @@ impl Sample {
             algorithm.nodes.iter().filter(|n| n.is_output).map(|n| &n.func).collect();
         let (script, pipeline) = (builder.script(), builder.finish(&outputs));
 
-        let mut case = Case::new(pipeline, &algorithm::region(&mut dice.fork()));
+        let mut case = Case {
+            queries_by_bytecode: true,
+            ..Case::new(pipeline, &algorithm::region(&mut dice.fork()))
+        };
         (case.scalars, case.scheduling) = (algorithm.scalars, scheduling);
         case.regions.extend(algorithm.regions);
         vary_the_run(&mut case, dice);

@@ -113,11 +113,9 @@ impl<'a> Traversal<'a> {
 
     fn apply_predicate(&mut self, exprs: &mut Exprs) {
         let mut at_point = self.substitution();
-        for &condition in &self.stage.conditions {
-            if exprs.is_pure(condition) {
-                self.guards.push(at_point.apply(exprs, condition));
-            }
-        }
+        let mut conditions = self.stage.conditions.clone();
+        conditions.retain(|&condition| exprs.is_pure(condition));
+        self.guards.extend(conditions.iter().map(|&condition| at_point.apply(exprs, condition)));
         for &(var, limit) in &self.stage.limits {
             let axis = self
                 .stage
@@ -131,6 +129,20 @@ impl<'a> Traversal<'a> {
                 Limit::AtMost(max) => [value, value, at_point.apply(exprs, max)],
             };
             self.point[axis] = within(exprs, operands);
+
+            // A limit is relied on once its own loops are open, which may be before its condition's are.
+            let own = exprs.var(var);
+            let holds = match limit {
+                Limit::AtLeast(min) => exprs.le(min, own),
+                Limit::AtMost(max) => exprs.le(own, max),
+            };
+            let holds = at_point.apply(exprs, holds);
+            let is_later = |&condition: &Expr| {
+                let guard = at_point.apply(exprs, condition);
+                exprs.mentions(condition, var)
+                    && exprs.locals(guard).iter().any(|&counter| !exprs.mentions(holds, counter))
+            };
+            self.guards.extend(conditions.iter().any(is_later).then_some(holds));
         }
     }
 

@@ -232,3 +232,16 @@ fn wide_values_may_be_brought_back_among_the_coordinates() {
         check(&b, &out, &[0..16], |case| case.scalars.extend((kind == 2).then(|| ("p".into(), p))));
     }
 }
+
+#[test]
+fn a_producer_relies_on_no_predicate_that_is_tested_further_in() {
+    let b = Builder::default();
+    let ([x, y], r, t) = (b.vars(["x", "y"]), b.rvar("r", 2, 3), b.rvar("t", 0, 1));
+    let f = b.func("f", &[x, y], &[b.input("a", Type::U16, 2).at(&[x, x])]);
+    let out = b.func("out", &[x, y], &[x.cast(Type::U16)]);
+    let term = f.at(&[x + r, y + t]) * 3 + f.at(&[x + r, y / 3 + 1 + t]);
+    let update = out.update_where((t + x * 2).lt(10), &[x, y], &[out.at(&[x, y]) * 3 + term]);
+    update.split("t", "to", "ti", 2, Tail::GuardWithIf);
+    f.compute_at(&out, "to");
+    check(&b, &out, &[0..17, 0..1], |_| {});
+}

@@ -57,8 +57,7 @@ def warm_milliseconds(hlpipe: str, case: Case, folder: Path) -> float:
     command = [hlpipe, "run", *case.arguments(folder), "--generic", "--timings"]
     environment = os.environ | {"HLPIPE_CACHE": str(folder / "cache")}
     runs = [subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in range(4)]
-    passes = [re.findall(r"^\s*\w+: .*?([\d.]+)(?: ms)?\s*$", done.stderr, re.MULTILINE) for done in runs[1:]]
-    return min(sum(map(float, times)) for times in passes if times)
+    return min(float(total) for done in runs[1:] for total in re.findall(r"\(total\) +([\d.]+) ms", done.stderr))
 
 
 def main() -> None:

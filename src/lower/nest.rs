@@ -29,8 +29,8 @@ pub struct Nest<'a> {
     has_gpu: bool,
     /// The Funcs that are computed at each loop.
     pub computed_at: FxHashMap<LoopId, Vec<FuncId>>,
-    /// For each Func, whether an extern stage reads it.
-    pub feeds_extern: Vec<bool>,
+    /// The inputs of extern stages, and whatever is [`padded`].
+    pub never_slides: Vec<bool>,
     /// For each Func, whether it shares loops with another.
     pub is_fused: Vec<bool>,
     /// What encloses the statements being built, outermost first.
@@ -82,8 +82,8 @@ impl<'a> Nest<'a> {
         target: &Target,
     ) -> Nest<'a> {
         let mut computed_at = FxHashMap::<LoopId, Vec<FuncId>>::default();
-        let mut feeds_extern = vec![false; funcs.len()];
-        let mut is_fused = feeds_extern.clone();
+        let mut never_slides = padded(exprs, funcs);
+        let mut is_fused = vec![false; funcs.len()];
         for id in pipeline.func_ids() {
             for with in pipeline[id].stages.iter().flat_map(|stage| &stage.schedule.compute_with) {
                 (is_fused[id.index()], is_fused[with.func.index()]) = (true, true);
@@ -93,7 +93,7 @@ impl<'a> Nest<'a> {
             }
             for argument in &funcs[id.index()].extern_arguments {
                 if let ExternArgument::Buffer(Source::Func(input)) = argument {
-                    feeds_extern[input.index()] = true;
+                    never_slides[input.index()] = true;
                 }
             }
         }
@@ -105,7 +105,7 @@ impl<'a> Nest<'a> {
             arguments,
             has_gpu: target.gpu.is_some(),
             computed_at,
-            feeds_extern,
+            never_slides,
             is_fused,
             open: Vec::new(),
             visible: FxHashMap::default(),
@@ -427,6 +427,29 @@ fn take_guards(exprs: &mut Exprs, members: &mut [Traversal], depth: usize) -> Ex
     guards.retain(|guard| members.iter().all(|member| member.guards.contains(guard)));
     members.iter_mut().for_each(|member| member.guards.retain(|guard| !guards.contains(guard)));
     exprs.all(guards)
+}
+
+/// The Funcs whose extent is rounded up from wherever their region starts, and those that they read.
+/// Such padding can lie outside what outer levels computed, so no later iteration may reuse it.
+fn padded(exprs: &mut Exprs, funcs: &[Realized]) -> Vec<bool> {
+    let floats = |bound: &crate::ir::Bound| {
+        bound.min.is_none()
+            && (bound.extent.is_some() || (bound.modulus.is_some() && bound.remainder.is_none()))
+    };
+    let mut padded: Vec<bool> = funcs.iter().map(|func| func.bounds.iter().any(floats)).collect();
+    for (index, func) in funcs.iter().enumerate().rev() {
+        if !padded[index] {
+            continue;
+        }
+        for (_, variant) in func.stages.iter().flat_map(|stage| stage.variants(exprs)) {
+            for read in &variant.reads {
+                if let Source::Func(producer) = read.source {
+                    padded[producer.index()] = true;
+                }
+            }
+        }
+    }
+    padded
 }
 
 /// A loop that would be empty does no warm-up either.

@@ -131,7 +131,7 @@ impl Nest<'_> {
         if definition.external.is_some()
             || definition.schedule.memoized
             || definition.debug_file.is_some()
-            || self.feeds_extern[func.index()]
+            || self.never_slides[func.index()]
         {
             return sliding;
         }

@@ -245,3 +245,16 @@ fn a_producer_relies_on_no_predicate_that_is_tested_further_in() {
     f.compute_at(&out, "to");
     check(&b, &out, &[0..17, 0..1], |_| {});
 }
+
+#[test]
+fn a_window_keeps_no_padding_that_had_no_inputs() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let f = b.func("f", &[x, y], &[b.input("a", Type::U16, 2).at(&[x, y])]);
+    let g = b.func("g", &[x, y], &[f.at(&[x, y])]);
+    let near = f.at(&[x, y]) * 3 + g.at(&[x, y]);
+    let out = b.func("out", &[x, y], &[near * 3 + g.at(&[x, y - 2 + x])]);
+    g.compute_at(&out, "x").store_root().align_extent("y", 3);
+    f.compute_at(&out, "y");
+    check(&b, &out, &[0..2, 0..4], |_| {});
+}

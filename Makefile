@@ -37,9 +37,11 @@ test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
 	cargo test --locked --test cli -- --ignored aot:: on_aarch64
 
 # Runs kernels on drivers that need no GPU. No other target includes it.
+# Each driver gets a process of its own, since their two copies of LLVM clash.
 test-gpu: llvm python
 	@$(INSTALL) ocl-icd-libopencl1 libvulkan1
-	scripts/with-gpu-tools cargo test --locked --test gpu
+	HLPIPE_TEST_APIS=opencl scripts/with-gpu-tools cargo test --locked --test gpu
+	HLPIPE_TEST_APIS=vulkan scripts/with-gpu-tools cargo test --locked --test gpu
 
 # Links our libraries with Halide's headers, runtime and RunGen, which it installs.
 test-halide: llvm python

@@ -15,7 +15,7 @@ def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     # A process for each, since Halide appends $N to a name that the process has used before.
     with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        pool.map(write, [directives, nest, operations, specialized, updates, wrappers], chunksize=1)
+        pool.map(write, [directives, late, nest, operations, specialized, updates, wrappers], chunksize=1)
 
 
 def write(build: Callable[[], list[hl.Func]]) -> None:
@@ -45,6 +45,17 @@ def directives() -> list[hl.Func]:
     out.specialize(image[0] > k).fuse(x, y, t)
     out.specialize_fail('a "quote"\n')
     out.update().reorder(y, x).rename(x, xo).prefetch(a, y, xo, 2)
+    return [out]
+
+
+def late() -> list[hl.Func]:
+    """Is specialized on a value that only the run computes, and then on an argument."""
+    mode = hl.Param(hl.Int(32), "mode")
+    count = define("count", x + mode)
+    count[x] += 1
+    out = define("out", count.compute_root()[x])
+    out.specialize(count[0] > 1).vectorize(x, 4)
+    out.specialize(mode == 1)
     return [out]
 
 

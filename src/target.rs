@@ -156,6 +156,18 @@ impl Target {
         if self.is_x86() && !self.features.avx512 { 16 } else { 32 }
     }
 
+    /// The longest table of elements this large in which one instruction looks up a whole vector.
+    pub fn permuted_lanes(&self, bytes: usize) -> Option<usize> {
+        let Features { avx2, avx512, avx512_vbmi, .. } = self.features;
+        match bytes {
+            _ if !(avx2 && self.is_x86_cpu()) => None,
+            1 if !avx512_vbmi => Some(16),
+            _ if avx512 => Some(128 / bytes),
+            4 => Some(8),
+            _ => None,
+        }
+    }
+
     /// Whether all code is for an x86 processor, and so may use what only that has.
     pub fn is_x86_cpu(&self) -> bool {
         self.is_x86() && self.gpu.is_none()

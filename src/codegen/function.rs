@@ -132,6 +132,10 @@ impl<'a, 'c> Translator<'a, 'c> {
                 let lanes = lanes.iter().map(|&lane| lane as usize);
                 return Some((result, builder.shuffle(&sources, lanes)));
             }
+            Inst::Permute { result, table, indices } => {
+                let look_up = |&indices: &Val<'c>| builder.look_up(self.parts(table), indices);
+                return Some((result, self.parts(indices).iter().map(look_up).collect()));
+            }
             Inst::Reduce { result, prim, source } => {
                 let dot = if prim == Prim::Add { self.dot(ty(result), source, None) } else { None };
                 let plain = || builder.reduce(prim, self.parts(source), ty(result).lanes());

@@ -10,6 +10,7 @@ mod calls;
 mod dot;
 mod function;
 mod link;
+mod lookup;
 mod machine;
 mod memory;
 mod narrow;

@@ -7,7 +7,7 @@ use super::schema::{CallType, ExprTag, call, definition, func};
 use super::typing::read_type;
 use super::{Decoder, invalid, names};
 use crate::ir::{Expr, Exprs, Op, Operands, Prim, Source, TargetQuery, Type};
-use crate::{Error, Result};
+use crate::Result;
 
 impl<'a> Decoder<'a> {
     pub fn call(&mut self, node: Table<'a>) -> Result<Expr> {
@@ -22,7 +22,7 @@ impl<'a> Decoder<'a> {
                         let source = self.graph.callee(caller, name)?.map(Source::Func);
                         self.read(name, source, value, &coordinates)
                     }
-                    None => self.inline(name, value, &coordinates),
+                    None => self.inline(name, value, ty, &coordinates),
                 }
             }
             CallType::Image => {
@@ -104,20 +104,23 @@ impl<'a> Decoder<'a> {
 
     /// A schedule is evaluated before any Func, so one that it calls is replaced by its value.
     /// That is how it reads an `ImageParam`.
-    fn inline(&mut self, name: &str, value: usize, coordinates: &[Expr]) -> Result<Expr> {
+    fn inline(&mut self, name: &str, value: usize, ty: Type, coordinates: &[Expr]) -> Result<Expr> {
         let table = self.graph.table(name)?;
         if !table.get(func::UPDATES)?.is_empty()
             || !table.get(func::EXTERN_FUNCTION_NAME)?.is_empty()
         {
-            return Err(Error::Unsupported(format!(
-                "a schedule or argument that reads {name}, which has updates or is extern"
-            )));
+            if self.scope.may_be_unknown {
+                return Ok(self.pipeline.exprs.make(Op::Undef, ty, &[]));
+            }
+            return invalid(format!(
+                "a size, requirement or argument reads {name}, which has updates or is extern"
+            ));
         }
         let vars = table.get(func::ARGS)?;
         self.check_coordinates(name, coordinates, vars.len())?;
         let values = table.child(func::INIT_DEF)?.get(definition::VALUES)?;
         let variables = vars.into_iter().zip(coordinates.iter().copied()).collect();
-        let scope = Scope { variables, ..Scope::default() };
+        let scope = Scope { variables, may_be_unknown: self.scope.may_be_unknown, ..Scope::default() };
         self.in_scope(scope, |decoder| decoder.expr(values.get(value).copied().flatten()))
     }
 
@@ -173,7 +176,7 @@ impl<'a> Decoder<'a> {
                 ));
             }
             (None, names::STRINGIFY, _) => {
-                return Err(Error::Unsupported("stringify outside print and require".into()));
+                return invalid("only Halide's lowering uses stringify outside print and require");
             }
             (None, "size_of_halide_buffer_t", []) => {
                 // 24 bytes and four pointers.

@@ -22,6 +22,8 @@ pub struct Scope<'a> {
     pub variables: FxHashMap<&'a str, Expr>,
     /// How many values each `scatter_gather` has, once one has been met.
     pub copies: Option<usize>,
+    /// Whether a read of a Func that only a run can compute is `Undef`, and not an error.
+    pub may_be_unknown: bool,
 }
 
 /// What decoding remembers from one expression to the next.

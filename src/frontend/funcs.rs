@@ -108,14 +108,12 @@ impl<'a> Decoder<'a> {
 
         let variables = named.iter().map(|v| (v.name, self.pipeline.exprs.var(v.var))).collect();
         let pure = (place.stage > 0).then_some(pure);
-        let scope = Scope { func: Some(place.func), pure, variables, copies: None };
+        let scope = Scope { func: Some(place.func), pure, variables, ..Scope::default() };
         let assignment = self.in_scope(scope, |decoder| decoder.assignment(place, table))?;
         Ok(Definition {
             reductions,
             schedule: self.stage_schedule(place, schedule, &named)?,
-            specializations: (table.get(definition::SPECIALIZATIONS)?.into_iter())
-                .map(|table| self.specialization(place, table))
-                .collect::<Result<_>>()?,
+            specializations: self.specializations(place, table)?,
             ..assignment
         })
     }
@@ -147,8 +145,34 @@ impl<'a> Decoder<'a> {
         })
     }
 
+    /// One whose condition reads what the run computes is never taken, which changes no result.
+    fn specializations(
+        &mut self,
+        place: Place<'_, 'a>,
+        definition: Table<'a>,
+    ) -> Result<Vec<Specialization>> {
+        let (mut all, mut skips_any) = (Vec::new(), false);
+        for table in definition.get(definition::SPECIALIZATIONS)? {
+            let mut next = self.specialization(place, table)?;
+            if self.pipeline.exprs.contains(next.condition, |node| node.op == Op::Undef) {
+                (next.condition, skips_any) = (self.pipeline.exprs.bool(false), true);
+            }
+            if skips_any && next.outcome.is_err() {
+                return invalid(
+                    "specialize_fail follows a condition that reads an updated or extern Func",
+                );
+            }
+            all.push(next);
+        }
+        Ok(all)
+    }
+
     fn specialization(&mut self, place: Place<'_, 'a>, table: Table<'a>) -> Result<Specialization> {
-        let condition = self.condition(table.get(specialization::CONDITION)?)?;
+        let (scope, condition) = (
+            Scope { may_be_unknown: true, ..Scope::default() },
+            table.get(specialization::CONDITION)?,
+        );
+        let condition = self.in_scope(scope, |decoder| decoder.condition(condition))?;
         let outcome = match table.get(specialization::FAILURE_MESSAGE)? {
             "" => {
                 let place = Place { nesting: limits::NESTING.check(place.nesting + 1)?, ..place };

@@ -215,6 +215,8 @@ pub enum Op {
     Lanes(Arc<[i64]>),
     /// `[sources...]`: picks from the concatenated lanes of the sources, which may be scalars.
     Shuffle(Arc<[u32]>),
+    /// `[table, indices]`: for each index, that lane of the table. See [`Inst::Permute`](super::program::Inst::Permute).
+    Permute,
     /// `[vector]`: combines runs of adjacent lanes, in any order, down to the result's width.
     Reduce(Prim),
 }

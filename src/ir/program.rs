@@ -107,6 +107,13 @@ pub enum Inst {
         sources: Vec<Value>,
         lanes: Arc<[u32]>,
     },
+    /// For each index, that lane of the table, modulo its length. Indices are as wide as its elements.
+    /// The table has [`Target::permuted_lanes`](crate::Target::permuted_lanes), or just fills a register.
+    Permute {
+        result: Value,
+        table: Value,
+        indices: Value,
+    },
     /// Combines runs of adjacent lanes, in any order, down to the result's width.
     Reduce {
         result: Value,
@@ -332,6 +339,7 @@ impl Inst {
             | GetField { result: a, descriptor: b, .. }
             | SetField { descriptor: a, value: b, .. } => each(&mut [a, b].into_iter()),
             Offset { result, pointer, count: by, .. }
+            | Permute { result, table: pointer, indices: by }
             | Gather { result, pointer, offsets: by, .. } => {
                 each(&mut [pointer, by, result].into_iter())
             }

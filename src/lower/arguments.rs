@@ -416,19 +416,19 @@ impl Arguments {
             .collect()
     }
 
-    /// For each buffer, a bound on how far apart two of its elements lie, capped far above 32 bits.
-    pub fn reaches(&self, exprs: &mut Exprs) -> FxHashMap<Memory, Expr> {
-        let cap = exprs.index(1 << 40);
-        let mut reach = |buffer: &Buffer| {
-            buffer.actual.iter().fold(exprs.index(0), |total, dimension| {
-                let forwards = exprs.mul(dimension.extent, dimension.stride);
-                let backwards = exprs.affine(forwards, -1, 0);
-                let length = exprs.max(forwards, backwards);
-                let length = exprs.min(length, cap);
-                exprs.add(total, length)
+    /// For each buffer, the positions of its first and last elements in memory.
+    pub fn spans(&self, exprs: &mut Exprs) -> FxHashMap<Memory, Span> {
+        let [zero, lowest, highest] = [0, -1 << 48, 1 << 48].map(|limit| exprs.index(limit));
+        let mut span = |buffer: &Buffer| {
+            buffer.actual.iter().fold(Span { min: zero, max: zero }, |span, dimension| {
+                let last = exprs.offset(dimension.extent, -1);
+                let last = exprs.mul(last, dimension.stride);
+                let [back, on] = [[lowest, zero], [zero, highest]]
+                    .map(|[min, max]| exprs.clamp(last, min, max));
+                Span { min: exprs.add(span.min, back), max: exprs.add(span.max, on) }
             })
         };
-        self.buffers.iter().map(|(&memory, buffer)| (memory, reach(buffer))).collect()
+        self.buffers.iter().map(|(&memory, buffer)| (memory, span(buffer))).collect()
     }
 
     pub fn descriptor(&self, argument: ArgumentId) -> Expr {

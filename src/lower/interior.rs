@@ -4,9 +4,10 @@ use super::interval::{Bounds, Interval};
 use super::stmt::{Bias, Block, For, Mode, Stmt, bound_in, branch, visit};
 use super::storage::Storages;
 use crate::ir::{Expr, ExprMap, Exprs, Op, Partition, Prim, Source, Var, deeper};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const SHORT_REDUCTION: i128 = 8;
+const MOST_TESTED_COPIES: i64 = 16;
 
 /// Simplifies one loop's body for its interior, and collects the conditions that this rests on.
 pub struct Interior<'a> {
@@ -15,7 +16,8 @@ pub struct Interior<'a> {
     /// Over the counters of the vectorized loops, and of the unrolled ones and reductions inside.
     bounds: Bounds,
     lanes: FxHashSet<Var>,
-    unrolled: FxHashSet<Var>,
+    /// Each with its extent.
+    unrolled: FxHashMap<Var, i64>,
     /// The counters of reductions that may be long.
     reductions: FxHashSet<Var>,
     /// The other variables that are bound inside.
@@ -35,7 +37,8 @@ impl Interior<'_> {
         each: &For,
         is_wanted: bool,
     ) -> Option<(Block, Vec<Expr>)> {
-        let [mut lanes, mut unrolled, mut reductions, mut inner] = <[FxHashSet<Var>; 4]>::default();
+        let [mut lanes, mut reductions, mut inner] = <[FxHashSet<Var>; 3]>::default();
+        let mut unrolled = FxHashMap::default();
         lanes.extend(outer_lanes.iter().map(|lane| lane.0));
         let (mut scope, mut bound) = (outer_lanes.to_vec(), bound_in(&each.body));
         bound.extend(lanes.iter().chain([&each.counter]));
@@ -44,8 +47,11 @@ impl Interior<'_> {
         };
         visit(&each.body, &mut |stmt| match stmt {
             Stmt::For(fixed @ For { mode: Mode::Vector { .. } | Mode::Unrolled, .. }) => {
-                if fixed.mode == Mode::Unrolled { &mut unrolled } else { &mut lanes }
-                    .insert(fixed.counter);
+                if fixed.mode == Mode::Unrolled {
+                    unrolled.insert(fixed.counter, exprs.as_i64(fixed.end).unwrap_or(i64::MAX));
+                } else {
+                    lanes.insert(fixed.counter);
+                }
                 scope.push((fixed.counter, Interval::from(fixed.span(exprs))));
             }
             Stmt::For(taps)
@@ -112,7 +118,7 @@ impl Interior<'_> {
                     let mut rest = exprs.conjuncts(condition);
                     rest.retain(|&guard| {
                         let splits_block =
-                            exprs.locals(guard).iter().any(|var| self.unrolled.contains(var));
+                            exprs.locals(guard).iter().any(|var| self.unrolled.contains_key(var));
                         !self.assume(exprs, guard, splits_block)
                     });
                     let rest = exprs.all(rest);
@@ -125,7 +131,7 @@ impl Interior<'_> {
     }
 
     fn expr(&mut self, exprs: &mut Exprs, e: Expr, done: &mut ExprMap<Expr>) -> Expr {
-        if !exprs.locals(e).iter().any(|var| self.moves(*var) || self.unrolled.contains(var)) {
+        if !exprs.locals(e).iter().any(|var| self.moves(*var) || self.unrolled.contains_key(var)) {
             return e;
         }
         if let Some(&simplified) = done.get(&e) {
@@ -181,9 +187,11 @@ impl Interior<'_> {
         if (is_reduced || !matters) && !locals.contains(&self.counter) {
             return false;
         }
-        let Interval { min: Some(everywhere), trusted: true, .. } =
-            self.bounds.of(exprs, condition)
-        else {
+        // Each unrolled copy would test this at each step.
+        let matters =
+            matters || is_reduced && locals.iter().any(|var| self.unrolled.contains_key(var));
+        let everywhere = self.everywhere(exprs, condition);
+        let Some(everywhere) = everywhere.or_else(|| self.in_each_copy(exprs, condition)) else {
             return false;
         };
         if exprs.as_bool(everywhere) == Some(false) {
@@ -196,6 +204,26 @@ impl Interior<'_> {
         }
         self.is_worthwhile |= matters || self.is_eager;
         true
+    }
+
+    /// What makes a condition hold throughout an iteration.
+    fn everywhere(&mut self, exprs: &mut Exprs, condition: Expr) -> Option<Expr> {
+        let found = self.bounds.of(exprs, condition);
+        found.min.filter(|_| found.trusted)
+    }
+
+    /// The same, taking the values of an unrolled counter one by one. That sees through floats.
+    fn in_each_copy(&mut self, exprs: &mut Exprs, condition: Expr) -> Option<Expr> {
+        let mut counters = exprs.locals(condition).iter();
+        let (&counter, &copies) = counters.find_map(|var| self.unrolled.get_key_value(var))?;
+        let mut all = Some(exprs.bool(true)).filter(|_| copies <= MOST_TESTED_COPIES)?;
+        for copy in 0..copies {
+            let copy = exprs.index(copy);
+            let own = exprs.substitute(condition, counter, copy);
+            let own = self.everywhere(exprs, own)?;
+            all = exprs.and(all, own);
+        }
+        Some(all)
     }
 }
 

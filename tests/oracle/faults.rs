@@ -234,6 +234,30 @@ fn wide_values_may_be_brought_back_among_the_coordinates() {
 }
 
 #[test]
+fn a_coordinate_may_pass_through_any_i64() {
+    for kind in 0..5 {
+        let b = Builder::default();
+        let [x, y] = b.vars(["x", "y"]);
+        let (p, wide) = (b.scalar("p", Type::I64), (x + y).cast(Type::I64));
+        let (q, n) = (p + 3, b.input("a", Type::U8, 1).dim(0).extent.cast(Type::I64));
+        let place = match kind {
+            0 => wide + p - q,
+            1 => (wide + p).min(q) - p,
+            2 => (wide * p + q).with(Op::Intrinsic(Intrinsic::ShiftRight), 44),
+            3 => (wide + n * (1 << 30)) / (1 << 28),
+            _ => (x.cast(Type::F64) * 1e12).cast(Type::I64) / (1 << 20) / (1 << 20),
+        };
+        let table = b.func("table", &[x], &[x * 3]);
+        let out = b.func("out", &[x, y], &[table.at(&[place.cast(Type::I32)])]);
+        table.compute_at(&out, "y");
+        check(&b, &out, &[-2..16, 1..4], |case| {
+            case.scalars.insert("p".into(), Value::from_int(Type::I64, 3i64 << 44));
+            case.regions.insert("a".into(), vec![0..9]);
+        });
+    }
+}
+
+#[test]
 fn a_producer_relies_on_no_predicate_that_is_tested_further_in() {
     let b = Builder::default();
     let ([x, y], r, t) = (b.vars(["x", "y"]), b.rvar("r", 2, 3), b.rvar("t", 0, 1));

@@ -29,6 +29,14 @@ fn levels_name_the_loops_of_their_consumer() {
 }
 
 #[test]
+fn a_specialization_on_a_computed_value_is_never_taken() {
+    let pipeline = load("late");
+    let specializations = pipeline[id(&pipeline, "out")].stages[0].specializations.iter();
+    let conditions: Vec<_> = specializations.map(|each| show(&pipeline, each.condition)).collect();
+    assert_eq!(conditions, ["false", "(mode == 1)"]);
+}
+
+#[test]
 fn a_level_lists_its_loop_in_each_stage() {
     for version in ["v19", "v21"] {
         let pipeline = load(&format!("rfactor.{version}"));

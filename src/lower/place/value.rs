@@ -80,6 +80,10 @@ impl Placer<'_> {
                     Anchor::None,
                 )
             }
+            (Op::Permute, &[table, indices]) => {
+                let (table, indices) = (self.value(table), self.value(indices));
+                self.frames.place(ty, Inst::Permute { result, table, indices }, Anchor::None)
+            }
             (&Op::Reduce(prim), &[source]) => {
                 let source = self.value(source);
                 self.frames.place(ty, Inst::Reduce { result, prim, source }, Anchor::None)

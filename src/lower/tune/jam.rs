@@ -7,7 +7,7 @@
 use super::revectorize::{
     GATHER_LANES, REGISTERS_A_VALUE, WIDEST_INTERLEAVE, in_groups, is_transpose,
 };
-use super::{accesses, has_loops, is_irregular, operations, scan};
+use super::{accesses, has_loops, is_gather, only_assignment, operations, scan};
 use crate::Target;
 use crate::ir::{Expr, Exprs, Memory, Op, Partition, Prim, Substitution, deeper};
 use crate::lower::slope::Slopes;
@@ -50,9 +50,15 @@ impl Jam {
             let step = slopes.of(exprs, exprs[store.target].operands[0]).magnitude();
             step > 0 && step <= lanes as i128 * WIDEST_INTERLEAVE
         };
+        // Rows that would not be dense themselves are better run several vectors at a time.
+        let is_narrow = |store: &Store| {
+            let step = Slopes::new(each.counter).of(exprs, exprs[store.target].operands[0]);
+            step.max == lanes as i128 && lanes * exprs.ty(store.value).bytes() < target.vector_bytes()
+        };
         let natural = match () {
             _ if transposes => lanes * lanes,
-            _ if !stores.iter().all(is_dense) || (has_rows && lanes > 1) => return None,
+            _ if !stores.iter().all(is_dense) => return None,
+            _ if has_rows && lanes > 1 && !stores.iter().all(is_narrow) => return None,
             _ => natural_lanes(exprs, target, each, lanes)?,
         };
         let affordable = MOST_WIDENED_OPERATIONS / operations(exprs, &each.body).max(1);
@@ -167,11 +173,17 @@ fn natural_lanes(exprs: &Exprs, target: &Target, each: &For, lanes: usize) -> Op
             counters.push(inner.counter);
         }
     });
-    if accesses.iter().any(|&access| {
-        is_irregular(exprs, exprs[access].operands[0], |var| counters.contains(&var))
-    }) {
+    if accesses.iter().any(|&access| is_gather(exprs, target, access, |v| counters.contains(&v))) {
         return Some(natural.min(GATHER_LANES.max(target.vector_bytes() / 4)));
     }
+    // Putting short vectors from different rows in one register costs more than it saves.
+    let mut slopes = Slopes::new(each.counter);
+    let is_apart = |&access: &Expr| {
+        let index = exprs[access].operands[0];
+        exprs.is_pure(index) && slopes.of(exprs, index).magnitude() > lanes as i128 * WIDEST_INTERLEAVE
+    };
+    let fills = lanes == 1 || target.is_portable() || !accesses.iter().any(is_apart);
+    let natural = if fills { natural } else { lanes };
     let registers = match operations(exprs, &each.body) {
         _ if lanes == 1 => 0,
         operations if has_loops(&each.body) => {
@@ -282,13 +294,4 @@ pub fn by_elements(exprs: &mut Exprs, each: &For) -> Option<For> {
         e
     });
     is_free.then_some(For { counter, start: zero, end: count, body, ..*each })
-}
-
-/// The statement in a block, or under its one guard.
-fn only_assignment(block: &[Stmt]) -> Option<&Stmt> {
-    match block {
-        [Stmt::If { then, otherwise, .. }] if otherwise.is_empty() => only_assignment(then),
-        [assignment @ Stmt::Assign { .. }] => Some(assignment),
-        _ => None,
-    }
 }

@@ -14,7 +14,15 @@ pub mod stream;
 pub mod sums;
 
 use super::stmt::{For, Mode, Stmt, accessed, visit};
-use crate::ir::{Expr, Exprs, Var, deeper};
+use crate::Target;
+use crate::ir::{Expr, Exprs, Range, Type, Var, deeper};
+
+pub fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
+/// A longer table would leave no registers for anything else.
+const MOST_WINDOWS: usize = 16;
 
 /// The distinct loads and store targets in some statements.
 pub fn accesses(exprs: &Exprs, block: &[Stmt]) -> Vec<Expr> {
@@ -42,6 +50,26 @@ pub fn is_irregular(exprs: &Exprs, index: Expr, moves: impl Fn(Var) -> bool) -> 
         is_relevant
     });
     found
+}
+
+/// How many elements of a table to permute at once, if for this many lanes that beats a load for each.
+pub fn table_window(target: &Target, ty: Type, offsets: Range, lanes: usize) -> Option<usize> {
+    let entries = usize::try_from(offsets.max - offsets.min + 1).ok().filter(|_| !ty.is_bool())?;
+    let (most, register) = (target.permuted_lanes(ty.bytes())?, target.vector_bytes() / ty.bytes());
+    let window = if entries <= register { most.min(register) } else { most };
+    let windows = entries.div_ceil(window);
+    (windows <= MOST_WINDOWS && 2 * windows * lanes.div_ceil(register) <= lanes).then_some(window)
+}
+
+/// Whether an access needs an address for each lane, when these variables are lanes.
+fn is_gather(exprs: &Exprs, target: &Target, access: Expr, moves: impl Fn(Var) -> bool) -> bool {
+    let (ty, index) = (exprs.ty(access), exprs[access].operands[0]);
+    let is_table = || {
+        let varies = |atom, _| exprs.locals(atom).iter().any(|&var| moves(var));
+        let offsets = exprs.linear_range(&exprs.linear(index).extract(varies));
+        table_window(target, ty, offsets, target.vector_bytes() / ty.bytes()).is_some()
+    };
+    is_irregular(exprs, index, &moves) && !is_table()
 }
 
 /// Roughly how many instructions some statements take, once their unrolled loops are written out.
@@ -74,6 +102,15 @@ pub fn has_loops(block: &[Stmt]) -> bool {
             matches!(stmt, Stmt::For(For { mode: Mode::Serial | Mode::Edge | Mode::Parallel, .. }))
     });
     found
+}
+
+/// The statement in a block, or under its one guard.
+fn only_assignment(block: &[Stmt]) -> Option<&Stmt> {
+    match block {
+        [Stmt::If { then, otherwise, .. }] if otherwise.is_empty() => only_assignment(then),
+        [assignment @ Stmt::Assign { .. }] => Some(assignment),
+        _ => None,
+    }
 }
 
 /// How an index changes when a counter advances by `steps`.

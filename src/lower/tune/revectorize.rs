@@ -1,10 +1,10 @@
 //! Chooses how many lanes to run at once, where the schedule's choice does not suit the target.
 
-use super::{accesses, is_irregular, operations};
+use super::{accesses, is_gather, only_assignment, operations};
 use crate::Target;
 use crate::ir::{Expr, Exprs, Op, Prim, Substitution, Var};
 use crate::lower::slope::Slopes;
-use crate::lower::stmt::{Block, For, Mode, Stmt, map_exprs, map_stmts};
+use crate::lower::stmt::{Block, For, Mode, Stmt, Store, map_exprs, map_stmts};
 
 /// Stores that lie up to this many elements apart still fill vectors once they are interleaved.
 pub const WIDEST_INTERLEAVE: i128 = 4;
@@ -50,7 +50,7 @@ pub fn in_chunks(exprs: &mut Exprs, target: &Target, each: &For) -> Option<For> 
             (operations, widest) = (operations + 1, widest.max(node.ty.bytes()));
             gathers += usize::from(
                 matches!(node.op, Op::Load(_))
-                    && is_irregular(exprs, node.operands[0], |var| var == each.counter),
+                    && is_gather(exprs, target, e, |var| var == each.counter),
             );
         }
         varies
@@ -88,27 +88,29 @@ pub fn join_unrolled(exprs: &mut Exprs, target: &Target, block: Block) -> Block 
         }
         if let Stmt::For(outer @ For { independent: true, .. }) = &mut stmt
             && let [Stmt::For(inner @ For { independent: true, .. })] = &mut outer.body[..]
-            && let [assignment @ Stmt::Assign { contended: false, .. }] = &inner.body[..]
+            && let Some(assignment @ Stmt::Assign { stores, contended: false }) =
+                only_assignment(&inner.body)
             && !assignment.exprs().into_iter().any(|&e| exprs.has_effects(e))
             && let Some(sizes) = exprs.as_int(outer.end).zip(exprs.as_int(inner.end))
         {
             let (first, second) = ((outer.counter, sizes.0), (inner.counter, sizes.1));
+            let is_guarded = matches!(inner.body[..], [Stmt::If { .. }]);
             match (outer.mode, inner.mode) {
                 (Mode::Unrolled, mode @ Mode::Vector { .. })
-                    if target.is_portable()
-                        && are_side_by_side(exprs, target, assignment, first, sizes.1) =>
+                    if are_side_by_side(exprs, target, &inner.body, stores, [first, second]) =>
                 {
                     outer.mode = mode
                 }
+                _ if is_guarded => {}
                 (Mode::Unrolled, mode @ Mode::Vector { .. })
-                    if are_channels(exprs, assignment, first, inner.counter) =>
+                    if are_channels(exprs, stores, first, inner.counter) =>
                 {
                     outer.mode = mode;
                     std::mem::swap(&mut outer.counter, &mut inner.counter);
                     std::mem::swap(&mut outer.end, &mut inner.end);
                 }
                 (mode @ Mode::Vector { .. }, Mode::Unrolled)
-                    if are_channels(exprs, assignment, second, outer.counter) =>
+                    if are_channels(exprs, stores, second, outer.counter) =>
                 {
                     inner.mode = mode
                 }
@@ -138,31 +140,41 @@ pub fn is_transpose(exprs: &Exprs, across: Var, vector: &For) -> bool {
         && accesses.any(|access| matches!(steps(access), [along, 1] if along >= lanes))
 }
 
-/// Whether unrolled vectors make one, for a target that pays for each instruction whatever its width.
+/// Whether unrolled vectors, each narrower than a register, continue one another in every access.
 fn are_side_by_side(
     exprs: &Exprs,
     target: &Target,
-    assignment: &Stmt,
-    (counter, parts): (Var, i128),
-    lanes: i128,
+    body: &[Stmt],
+    stores: &[Store],
+    [(part, parts), (lane, lanes)]: [(Var, i128); 2],
 ) -> bool {
-    let Stmt::Assign { stores, .. } = assignment else { return false };
-    stores.iter().all(|store| {
-        let step = Slopes::new(counter).of(exprs, exprs[store.target].operands[0]);
-        let bytes = parts * lanes * exprs.ty(store.value).bytes() as i128;
-        step.as_point() == Some(lanes) && bytes <= target.vector_bytes() as i128
-    })
+    let (mut by_part, mut by_lane) = (Slopes::new(part), Slopes::new(lane));
+    let continues = |access: Expr| {
+        let index = exprs[access].operands[0];
+        let step = by_lane.of(exprs, index).as_point();
+        step.is_some_and(|step| by_part.of(exprs, index).as_point() == Some(step * lanes))
+    };
+    let registers = if target.is_portable() { 1 } else { REGISTERS_A_VALUE };
+    let fits = |store: &Store| {
+        let bytes = lanes as usize * exprs.ty(store.value).bytes();
+        bytes < target.vector_bytes() && parts as usize * bytes <= registers * target.vector_bytes()
+    };
+    // The virtual machine pays for each instruction whatever its width, so there only stores must.
+    let accesses = match target.is_portable() {
+        true => stores.iter().map(|store| store.target).collect(),
+        false => accesses(exprs, body),
+    };
+    stores.iter().all(fits) && accesses.into_iter().all(continues)
 }
 
 /// Whether a loop treats alike the channels of pixels that it both loads and stores interleaved, so
 /// that they need never be taken apart.
 fn are_channels(
     exprs: &Exprs,
-    assignment: &Stmt,
+    stores: &[Store],
     (channel, count): (Var, i128),
     pixel: Var,
 ) -> bool {
-    let Stmt::Assign { stores, .. } = assignment else { return false };
     let (mut by_channel, mut by_pixel) = (Slopes::new(channel), Slopes::new(pixel));
     let mut is_interleaved = |access: Expr| {
         let index = exprs[access].operands[0];

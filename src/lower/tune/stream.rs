@@ -1,127 +1,140 @@
-//! Stores past the cache to outputs that are too large to stay in it, which saves reading their old
+//! Stores past the cache to Funcs that are too large to stay in it, which saves reading their old
 //! contents. Only whole, aligned cache lines gain from that, so each store checks its address.
 
+use super::lookahead::is_whole_image;
 use crate::Target;
 use crate::ir::{Expr, Exprs, Memory, Op, Pipeline, Source, Type, Var, deeper};
-use crate::lower::arguments::Arguments;
 use crate::lower::slope::Slopes;
-use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, Store, branch};
+use crate::lower::stmt::{Bias, Block, For, Mode, Span, Stmt, Store, branch};
 use crate::lower::storage::{CACHE_LINE, Storages};
 use rustc_hash::FxHashMap;
 
-const SMALLEST_STREAMED_BYTES: i64 = 8 << 20;
+/// The bytes from which the last Func is streamed, and from which one is that others will read.
+const LARGE_OUTPUT: i64 = 8 << 20;
+const LARGE_INTERMEDIATE: i64 = 20 << 20;
+/// The values of this many registers can wait to be stored together.
+const MOST_WAITING: usize = 16;
 
-/// The outputs that are written once and never read, each with the condition that it is large.
-pub fn candidates(
-    exprs: &mut Exprs,
-    pipeline: &Pipeline,
-    storages: &Storages,
-    arguments: &Arguments,
-) -> FxHashMap<Memory, Expr> {
-    let mut found = FxHashMap::default();
-    // Only the last Func is certain to have no consumer.
-    for (&memory, buffer) in &arguments.buffers {
-        let Source::Func(func) = storages[storages[memory].storage].source else { continue };
-        if pipeline[func].stages.len() == 1 && func.index() + 1 == pipeline.funcs.len() {
-            let bytes = exprs.index(buffer.ty.bytes() as i64);
-            let bytes = buffer
-                .assumed
-                .iter()
-                .fold(bytes, |bytes, d| crate::lower::lift::product(exprs, bytes, d.extent));
-            let least = exprs.index(SMALLEST_STREAMED_BYTES);
-            found.insert(memory, exprs.le(least, bytes));
-        }
-    }
-    found
-}
-
+/// `spans` says between which positions the elements of each buffer lie.
 pub fn stream(
     exprs: &mut Exprs,
-    target: &Target,
-    outputs: &FxHashMap<Memory, Expr>,
+    (pipeline, target): (&Pipeline, &Target),
+    storages: &Storages,
+    spans: &FxHashMap<Memory, Span>,
     block: Block,
 ) -> Block {
     if !target.is_x86_cpu() {
         return block;
     }
-    Streamer { exprs, register: target.vector_bytes(), outputs }.block(block, None)
+    let sizes = spans.iter().map(|(&memory, span)| (memory, span.extent(exprs))).collect();
+    Streamer { exprs, pipeline, storages, register: target.vector_bytes(), sizes }.block(block, None)
 }
 
 struct Streamer<'a> {
     exprs: &'a mut Exprs,
+    pipeline: &'a Pipeline,
+    storages: &'a Storages,
     register: usize,
-    outputs: &'a FxHashMap<Memory, Expr>,
+    /// In elements.
+    sizes: FxHashMap<Memory, Expr>,
 }
 
 impl Streamer<'_> {
-    fn block(&mut self, block: Block, counter: Option<Var>) -> Block {
-        let is_candidate =
-            |exprs: &Exprs, store: &Store| self.outputs.contains_key(&store.memory(exprs));
-        let assigns = block.iter().filter(|stmt| matches!(stmt, Stmt::Assign { stores, .. } if is_candidate(self.exprs, &stores[0])));
-        // Loads stall badly behind several streams that share an offset in their pages, as planes do.
-        if assigns.count() > 1 {
-            return block;
-        }
-        let mut result = Vec::with_capacity(block.len());
-        for mut stmt in block {
-            let inner_counter = match &stmt {
-                Stmt::For(For { mode: Mode::Edge, .. }) => {
-                    result.push(stmt);
-                    continue;
+    fn block(&mut self, mut block: Block, counter: Option<Var>) -> Block {
+        for stmt in &mut block {
+            let counter = match *stmt {
+                Stmt::For(For { mode: Mode::Edge, .. }) => continue,
+                Stmt::For(For { mode, counter, end, .. }) => {
+                    Some(counter).filter(|_| mode == Mode::Serial && self.exprs.range(end).max > 8)
                 }
-                Stmt::For(each) => Some(each.counter)
-                    .filter(|_| each.mode == Mode::Serial && self.exprs.range(each.end).max > 8),
-                Stmt::Assign { stores, contended: false }
-                    if let [store] = stores.as_slice()
-                        && let Some(streamed) = self.store(store, counter) =>
-                {
-                    result.extend(streamed);
+                Stmt::Allocate { memory, elements } => {
+                    self.sizes.insert(memory, elements);
                     continue;
                 }
                 _ => counter,
             };
             for inner in stmt.blocks_mut() {
-                *inner = deeper(|| self.block(std::mem::take(inner), inner_counter));
+                *inner = deeper(|| self.block(std::mem::take(inner), counter));
             }
-            result.push(stmt);
         }
-        result
+        let is_candidate = |stmt: &Stmt| self.stores_of(stmt).is_some();
+        let ends = block.iter().position(is_candidate).zip(block.iter().rposition(is_candidate));
+        let Some((first, last)) = ends else { return block };
+        let stores = block[first..=last].iter().map(|stmt| self.stores_of(stmt));
+        let stores = stores.collect::<Option<Vec<_>>>().map(|stores| stores.concat());
+        if let Some(together) = stores.and_then(|stores| self.together(stores, counter)) {
+            block.splice(first..=last, together);
+        }
+        block
     }
 
-    fn store(&mut self, store: &Store, counter: Option<Var>) -> Option<Block> {
+    /// The stores of an assignment to Funcs that have no updates, and so are not read meanwhile.
+    fn stores_of<'s>(&self, stmt: &'s Stmt) -> Option<&'s [Store]> {
+        let Stmt::Assign { stores, contended: false } = stmt else { return None };
+        let is_fit = |store: &Store| self.least_bytes(store.memory(self.exprs)).is_some();
+        stores.iter().all(is_fit).then_some(stores)
+    }
+
+    fn least_bytes(&self, memory: Memory) -> Option<i64> {
+        let Source::Func(func) = self.storages[self.storages[memory].storage].source else {
+            return None;
+        };
+        let is_last = func.index() + 1 == self.pipeline.funcs.len();
+        let is_written_once = self.pipeline[func].stages.len() == 1;
+        (is_written_once && is_whole_image(self.pipeline, self.storages, memory))
+            .then_some(if is_last { super::knob("OUT", LARGE_OUTPUT) } else { super::knob("MID", LARGE_INTERMEDIATE) })
+    }
+
+    /// All the values are found first, since a load stalls behind a streamed store at the same
+    /// offset in its page, as one from the next plane of an image often is.
+    fn together(&mut self, stores: Vec<Store>, counter: Option<Var>) -> Option<Block> {
+        let (zero, mut bytes) = (self.exprs.int(Type::U64, 0), 0);
+        let (mut block, mut strays, mut streamed, mut plain) = (vec![], zero, vec![], vec![]);
+        for &Store { target, value, mask, .. } in &stores {
+            let ty = self.exprs.ty(value);
+            bytes += ty.lanes() * ty.bytes();
+            if ty.is_bool() || self.exprs.as_bool(mask) != Some(true) || self.exprs.has_effects(value)
+            {
+                return None;
+            }
+            // Only a few lines can be partly written at a time.
+            let stray = self.stray_bits(target, counter.filter(|_| stores.len() <= super::knob("PART", 1) as usize))?;
+            strays = self.exprs.or(strays, stray);
+            let var = self.exprs.local("stored", ty);
+            block.push(Stmt::Let { var, value });
+            let value = self.exprs.var(var);
+            streamed.push(Stmt::Stream { target, value });
+            plain.push(Store { target, value, mask, combine: None });
+        }
+        let plain = vec![Stmt::Assign { stores: plain, contended: false }];
+        let streams = self.exprs.eq(strays, zero);
+        block.extend(branch(self.exprs, streams, Bias::Unknown, streamed, plain));
+        (bytes <= MOST_WAITING * self.register).then_some(block)
+    }
+
+    /// A u64 that is zero if a store is aligned, and its memory large. One that the next iteration
+    /// continues need not fill a line.
+    fn stray_bits(&mut self, target: Expr, counter: Option<Var>) -> Option<Expr> {
+        let (&Op::Load(memory), &[index]) = (&self.exprs[target].op, &*self.exprs[target].operands)
+        else {
+            return None;
+        };
+        let (ty, least) = (self.exprs.ty(target), self.least_bytes(memory)?);
         let exprs = &mut *self.exprs;
-        let (memory, ty, index) =
-            (store.memory(exprs), exprs.ty(store.value), exprs[store.target].operands[0]);
-        let (is_large, bytes) = (*self.outputs.get(&memory)?, ty.lanes() * ty.bytes());
+        let least = exprs.index(least / ty.bytes() as i64);
+        let is_large = exprs.le(least, *self.sizes.get(&memory)?);
         let continues = counter
             .is_some_and(|counter| Slopes::new(counter).of(exprs, index).max == ty.lanes.into());
-        let alignment = if continues { self.register } else { CACHE_LINE };
-        if bytes % alignment != 0
-            || ty.is_bool()
-            || exprs.as_bool(store.mask) != Some(true)
-            || exprs.as_bool(is_large) == Some(false)
-        {
+        let bytes = ty.lanes() * ty.bytes();
+        let alignment = if continues { self.register.min(bytes.next_power_of_two().max(32)) } else { CACHE_LINE };
+        if bytes % alignment != 0 || exprs.as_bool(is_large) == Some(false) {
             return None;
         }
         // No address is zero, so testing all its bits turns streaming off.
-        let [low_bits, all_bits, zero] =
-            [alignment as i64 - 1, -1, 0].map(|bits| exprs.int(Type::U64, bits));
-        let (tested, handle) = (
-            exprs.select(is_large, low_bits, all_bits),
-            exprs.make(Op::Address(memory), Type::HANDLE, &[index]),
-        );
+        let [low_bits, all_bits] = [alignment as i64 - 1, -1].map(|bits| exprs.int(Type::U64, bits));
+        let tested = exprs.select(is_large, low_bits, all_bits);
+        let handle = exprs.make(Op::Address(memory), Type::HANDLE, &[index]);
         let address = exprs.reinterpret(Type::U64, handle);
-        let stray = exprs.and(address, tested);
-        let var = exprs.local("stored", ty);
-        let (streams, value) = (exprs.eq(stray, zero), exprs.var(var));
-        let plain = Stmt::Assign { stores: vec![Store { value, ..*store }], contended: false };
-        let choice = branch(
-            exprs,
-            streams,
-            Bias::Unknown,
-            vec![Stmt::Stream { target: store.target, value }],
-            vec![plain],
-        );
-        Some([vec![Stmt::Let { var, value: store.value }], choice].concat())
+        Some(exprs.and(address, tested))
     }
 }

@@ -18,6 +18,7 @@ const WIDEST_GAP: i64 = 8;
 pub const MOST_COLD_RUNS: usize = 6;
 /// Shorter runs are gathered by the element.
 const SHORTEST_RUN: usize = 3;
+const FEWEST_PERMUTED_RUNS: usize = 4;
 const MOST_CLAMPS: usize = 3;
 
 /// A load in some of the lanes.
@@ -76,11 +77,23 @@ impl Widener<'_> {
         if mask.is_none()
             && (self.is_irregular(index) || self.is_long_column(index))
             && !self.has_dense_runs(index)
-            && let Some(Split { base, offsets }) = self.gather_offsets(memory, index)?
         {
-            return Ok(self.gather(memory, ty, index, Split { base, offsets }));
+            if let Some(found) = self.look_up(memory, ty, index)? {
+                return Ok(found);
+            }
+            if let Some(split) = self.gather_offsets(memory, index)? {
+                return Ok(self.gather(memory, ty, index, split));
+            }
         }
         let runs = runs(&self.positions(index)?, WIDEST_GAP);
+        // The lanes of `x / 2` lie close together, though where depends on the phase of `x`.
+        if runs.len() >= FEWEST_PERMUTED_RUNS
+            && mask.is_none()
+            && !self.has_dense_runs(index)
+            && let Some(found) = self.look_up(memory, ty, index)?
+        {
+            return Ok(found);
+        }
         if runs.len() > MOST_COLD_RUNS && (mask.is_some() || self.scope.is_cold) {
             return Err(Scalar);
         }
@@ -155,13 +168,8 @@ impl Widener<'_> {
         if let split @ Some(_) = self.split(index)? {
             return Ok(split);
         }
-        let reach = self
-            .sizes
-            .reaches
-            .get(&memory)
-            .filter(|_| !self.scope.private.contains_key(&memory) && !self.scope.is_cold);
-        let Some(&reach) = reach else { return Ok(None) };
-        let most = self.exprs.index(i32::MAX.into());
+        let Some(span) = self.span_of(memory) else { return Ok(None) };
+        let (reach, most) = (span.extent(self.exprs), self.exprs.index(i32::MAX.into()));
         let is_small = self.exprs.le(reach, most);
         if !self.sizes.assumed.contains(&is_small) && self.exprs.as_bool(is_small) != Some(true) {
             self.sizes.assumed.push(is_small);

@@ -6,11 +6,12 @@
 
 mod access;
 mod index;
+mod lookup;
 mod pairs;
 mod store;
 mod value;
 
-use super::stmt::{Bias, Block, For, Mode, Stmt, accessed, map_exprs, visit};
+use super::stmt::{Bias, Block, For, Mode, Span, Stmt, accessed, map_exprs, visit};
 use super::storage::Storages;
 use super::tune::{accesses, revectorize};
 use super::unroll::MOST_LANES;
@@ -21,15 +22,15 @@ use crate::ir::{
 use rustc_hash::FxHashMap;
 use store::Step;
 
-/// `reaches` says how far apart the elements of each buffer can lie.
+/// `spans` says between which positions the elements of each buffer lie.
 pub fn widen(
     exprs: &mut Exprs,
     storages: &Storages,
     target: &Target,
-    reaches: FxHashMap<Memory, Expr>,
+    spans: FxHashMap<Memory, Span>,
     block: Block,
 ) -> Block {
-    let mut sizes = Sizes { reaches, assumed: Vec::new() };
+    let mut sizes = Sizes { spans, assumed: Vec::new() };
     let mut widener = Widener::new(exprs, storages, target, &mut sizes, Scope::default());
     widener.block(&block).expect("scalar code needs no vector form")
 }
@@ -42,7 +43,7 @@ type Widened<T> = Result<T, Scalar>;
 
 /// A gather is much cheaper where its offsets fit 32 bits.
 struct Sizes {
-    reaches: FxHashMap<Memory, Expr>,
+    spans: FxHashMap<Memory, Span>,
     /// The conditions on them that the vector code made so far relies on.
     assumed: Vec<Expr>,
 }
@@ -146,7 +147,9 @@ impl<'a> Widener<'a> {
                 }
                 _ if self.width == 1 => {
                     if let Stmt::Allocate { memory, elements } = *stmt {
-                        self.sizes.reaches.insert(memory, elements);
+                        let zero = self.exprs.index(0);
+                        let span = Span::with_extent(self.exprs, zero, elements);
+                        self.sizes.spans.insert(memory, span);
                     }
                     steps.push(Step::Plain(stmt.clone()));
                 }
@@ -342,6 +345,12 @@ impl<'a> Widener<'a> {
         map_exprs(self.exprs, block.to_vec(), &mut |exprs, e| {
             exprs.rewrite(e, &mut done, &mut spread)
         })
+    }
+
+    /// The positions of a memory's first and last elements, where they are worth having and known.
+    fn span_of(&self, memory: Memory) -> Option<Span> {
+        let is_known = !self.scope.private.contains_key(&memory) && !self.scope.is_cold;
+        self.sizes.spans.get(&memory).copied().filter(|_| is_known)
     }
 
     fn is_lane(&self, var: Var) -> bool {

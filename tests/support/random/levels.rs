@@ -86,6 +86,13 @@ impl<'a> Scheduler<'a, '_> {
             let alignment =
                 dice.pick(&[Alignment::None, Alignment::None, Alignment::Start, Alignment::End]);
             pair[1].func.compute_with(&pair[0].func, &site.name, alignment);
+            // All the follower's loops, even its outermost, now lie inside those that are shared.
+            let mut outwards = leader.iter().rev().skip_while(|inner| inner.name != site.name);
+            let is_concurrent = outwards.any(|outer| outer.is_concurrent);
+            let sites = self.uses.iter_mut().flatten().flatten();
+            for own in sites.filter(|own| own.func == pair[1].func.id) {
+                own.is_concurrent |= is_concurrent;
+            }
         }
     }
 

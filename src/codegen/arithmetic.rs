@@ -198,6 +198,7 @@ impl<'c> Builder<'_, 'c> {
             (_, Kind::Float) if from.is_signed() => Opcode::SIToFP,
             (_, Kind::Float) => Opcode::UIToFP,
             _ if to.bits == from.bits => return Val { ty: to, ..value },
+            _ if let Some(halves) = self.low_halves(value, to) => return halves,
             _ if to.bits < from.bits => Opcode::Trunc,
             _ if from.is_signed() => Opcode::SExt,
             _ => Opcode::ZExt,
@@ -212,6 +213,9 @@ impl<'c> Builder<'_, 'c> {
         }
         // Any result will do out of range, and vector units narrow most cheaply by saturating.
         let wide = self.float_to_integer(value, Type::I32.with_lanes(to.lanes()));
+        if let Some(packed) = self.pack(wide, to.element()) {
+            return packed;
+        }
         let raised = self.apply_int(Prim::Max, wide, to.range().min as i64);
         self.cast(self.apply_int(Prim::Min, raised, to.range().max as i64), to)
     }

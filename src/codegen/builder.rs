@@ -69,6 +69,8 @@ pub struct Builder<'a, 'c> {
     pub streams: Cell<bool>,
     /// The masks that have been hidden from LLVM, by their block and the bits of their lanes.
     pub hidden: RefCell<FxHashMap<(BasicBlock<'c>, Val<'c>, u8), Val<'c>>>,
+    /// The offsets that gathers have taken apart, by their block.
+    pub separated: RefCell<FxHashMap<(BasicBlock<'c>, Val<'c>), Vec<Val<'c>>>>,
 }
 
 impl<'a, 'c> Builder<'a, 'c> {
@@ -104,6 +106,7 @@ impl<'a, 'c> Builder<'a, 'c> {
         let (llvm, prologue) = (context.create_builder(), context.create_builder());
         let builder = Builder {
             hidden: RefCell::default(),
+            separated: RefCell::default(),
             context,
             module,
             machine,

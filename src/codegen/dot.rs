@@ -96,7 +96,7 @@ impl<'c> Translator<'_, 'c> {
     }
 
     /// The operands of a value, if this prim makes it.
-    fn operands(&self, wanted: Prim, value: Value) -> Option<[Value; 2]> {
+    pub fn operands(&self, wanted: Prim, value: Value) -> Option<[Value; 2]> {
         match self.definition(value)? {
             Inst::Compute { prim, operands, .. } if *prim == wanted => operands[..].try_into().ok(),
             _ => None,

@@ -206,6 +206,9 @@ impl<'a, 'c> Translator<'a, 'c> {
             (Prim::Reinterpret, &[value]) if self.function.ty(value).lanes != ty.lanes => {
                 return builder.reinterpret_parts(self.parts(value), ty);
             }
+            (Prim::Cast, &[value]) if let Some(packed) = self.saturating_cast(value, ty) => {
+                return packed;
+            }
             (Prim::Mul, &[a, b]) => {
                 return builder.apply_parts(prim, &self.factor(a), &self.factor(b));
             }

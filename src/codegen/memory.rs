@@ -199,7 +199,9 @@ impl<'c> Builder<'_, 'c> {
         } else {
             let load =
                 |offset| self.load_aligned(self.offset(pointer, offset, size), ty.element(), size);
-            self.scalar_offsets(offsets).into_iter().map(load).collect()
+            let (mut known, key) = (self.separated.borrow_mut(), (self.current_block(), offsets));
+            let scalars = known.entry(key).or_insert_with(|| self.scalar_offsets(offsets));
+            scalars.iter().copied().map(load).collect()
         };
         self.slice(&pieces, 0..ty.lanes())
     }

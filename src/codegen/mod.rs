@@ -16,6 +16,7 @@ mod memory;
 mod narrow;
 pub mod object;
 mod opaque;
+mod pack;
 mod parts;
 mod plan;
 mod poll;

@@ -6,8 +6,8 @@ use super::flat::Table;
 use super::schema::{CallType, ExprTag, call, definition, func};
 use super::typing::read_type;
 use super::{Decoder, invalid, names};
-use crate::ir::{Expr, Exprs, Op, Operands, Prim, Source, TargetQuery, Type};
 use crate::Result;
+use crate::ir::{Expr, Exprs, Op, Operands, Prim, Source, TargetQuery, Type};
 
 impl<'a> Decoder<'a> {
     pub fn call(&mut self, node: Table<'a>) -> Result<Expr> {
@@ -120,7 +120,8 @@ impl<'a> Decoder<'a> {
         self.check_coordinates(name, coordinates, vars.len())?;
         let values = table.child(func::INIT_DEF)?.get(definition::VALUES)?;
         let variables = vars.into_iter().zip(coordinates.iter().copied()).collect();
-        let scope = Scope { variables, may_be_unknown: self.scope.may_be_unknown, ..Scope::default() };
+        let scope =
+            Scope { variables, may_be_unknown: self.scope.may_be_unknown, ..Scope::default() };
         self.in_scope(scope, |decoder| decoder.expr(values.get(value).copied().flatten()))
     }
 

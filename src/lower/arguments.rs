@@ -423,8 +423,8 @@ impl Arguments {
             buffer.actual.iter().fold(Span { min: zero, max: zero }, |span, dimension| {
                 let last = exprs.offset(dimension.extent, -1);
                 let last = exprs.mul(last, dimension.stride);
-                let [back, on] = [[lowest, zero], [zero, highest]]
-                    .map(|[min, max]| exprs.clamp(last, min, max));
+                let [back, on] =
+                    [[lowest, zero], [zero, highest]].map(|[min, max]| exprs.clamp(last, min, max));
                 Span { min: exprs.add(span.min, back), max: exprs.add(span.max, on) }
             })
         };

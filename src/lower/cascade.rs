@@ -80,7 +80,7 @@ impl Nest<'_> {
         let sliding = self.find_sliding(func, plan.region());
         let fresh = sliding.fresh(self.exprs, plan.region(), Some((position, MOST_WARM_UP)));
         let stage = &self.funcs[func.index()].stages[0];
-        let outer = Traversal::new(self.exprs, stage, &fresh, |_| false).loops[1];
+        let outer = Traversal::new(self.exprs, stage, &fresh, |_| false, |_| false).loops[1];
         self.exprs.upper_bound(outer.extent) <= MOST_ITERATIONS
     }
 }

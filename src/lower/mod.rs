@@ -138,6 +138,7 @@ impl Lowered {
             timed("lower: partition", || partition::partition(exprs, &storages, target, body));
         let body = timed("lower: unroll", || unroll::unroll(exprs, body));
         let spans = arguments.spans(exprs);
+        let streamed = tune::stream::candidates(exprs, pipeline, &storages, &arguments);
         let body = timed("lower: entry", || {
             entry::wrap(exprs, pipeline, arguments, &storages, &footprints, [queries, body])
         });
@@ -147,7 +148,7 @@ impl Lowered {
             stmt::map_exprs(exprs, body, &mut |exprs, e| expander.apply(exprs, e))
         });
         let body = timed("lower: narrow", || tune::narrow::narrow(exprs, body));
-        let body = timed("lower: widen", || widen::widen(exprs, &storages, target, spans.clone(), body));
+        let body = timed("lower: widen", || widen::widen(exprs, &storages, target, spans, body));
         let body = timed("lower: promote", || tune::promote::promote(exprs, &mut storages, body));
         let body = timed("lower: lookahead", || {
             tune::lookahead::prefetch_rows(exprs, pipeline, &storages, body)
@@ -155,9 +156,7 @@ impl Lowered {
         let body = timed("lower: overlap", || {
             tune::overlap::prefetch_next_rows(exprs, pipeline, &storages, body)
         });
-        let body = timed("lower: stream", || {
-            tune::stream::stream(exprs, (pipeline, target), &storages, &spans, body)
-        });
+        let body = timed("lower: stream", || tune::stream::stream(exprs, target, &streamed, body));
         Ok(Lowered { exprs: arena, storages, parameters, body, kernels })
     }
 

@@ -13,8 +13,8 @@ use super::stage::{Realized, Stage};
 use super::stmt::{Bias, Block, For, Mode, Span, Stmt, Store, branch, when};
 use super::storage::Storages;
 use crate::ir::{
-    Alignment, Expr, ExprMap, Exprs, ExternArgument, FuncId, Level, LoopId, LoopKind, LoopRole, Op,
-    Pipeline, Source, Var, deeper,
+    Alignment, Expr, ExprMap, Exprs, ExternArgument, FuncId, Level, Loop, LoopId, LoopKind,
+    LoopRole, Op, Pipeline, Source, Var, deeper,
 };
 use crate::{Error, Result, Target};
 use rustc_hash::FxHashMap;
@@ -145,7 +145,9 @@ impl<'a> Nest<'a> {
                 return Ok(Vec::new());
             }
             let traverse = |job: &Job<'a, '_>| {
-                Traversal::new(self.exprs, job.stage, job.region, |dim| job.exact[dim])
+                let is_alone = !self.is_fused[job.stage.func.index()];
+                let is_bare = |each: &Loop| is_alone && !self.computed_at.contains_key(&each.id);
+                Traversal::new(self.exprs, job.stage, job.region, |dim| job.exact[dim], is_bare)
             };
             let members = jobs.iter().map(traverse).collect();
             return self.enter(members, 0);
@@ -362,7 +364,7 @@ impl<'a> Nest<'a> {
                 *e = self.bind(&mut binder, *e)?;
             }
         }
-        let is_shared = |l: &crate::ir::Loop| {
+        let is_shared = |l: &Loop| {
             l.role == LoopRole::Reduction
                 && (matches!(l.kind, LoopKind::Parallel | LoopKind::GpuBlock)
                     || self.has_gpu && matches!(l.kind, LoopKind::GpuThread | LoopKind::GpuLane))

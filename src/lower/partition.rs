@@ -12,7 +12,8 @@ use super::interval::Interval;
 use super::solve::{Limit, solve};
 use super::stmt::{Bias, Block, For, Mode, Stmt, branch, when};
 use super::storage::Storages;
-use super::tune::jam::{self, Jam};
+use super::tune::elements;
+use super::tune::jam::Jam;
 use crate::Target;
 use crate::ir::{Expr, Exprs, Partition, Prim, Var, deeper};
 
@@ -35,7 +36,7 @@ impl Partitioner<'_> {
             let outer_lanes = self.lanes.len();
             match stmt {
                 Stmt::For(each) if matches!(each.mode, Mode::Serial | Mode::Parallel) => {
-                    let each = jam::by_elements(self.exprs, &each).unwrap_or(each);
+                    let each = elements::at_folded_edges(self.exprs, &each).unwrap_or(each);
                     let each = self.trim(each);
                     result.extend(deeper(|| self.each(each)));
                     continue;
@@ -72,6 +73,12 @@ impl Partitioner<'_> {
     }
 
     fn each(&mut self, mut each: For) -> Block {
+        if self.lanes.is_empty()
+            && let Some(wide) =
+                elements::in_wider_vectors(self.exprs, self.storages, self.target, &each)
+        {
+            return wide;
+        }
         let can_jam = Jam::of(self.exprs, self.storages, self.target, &each).is_some();
         let interior = (each.partition != Partition::Never)
             .then(|| Interior::find(self.exprs, self.storages, &self.lanes, &each, can_jam));

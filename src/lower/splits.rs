@@ -13,12 +13,15 @@
 use super::solve::Limit;
 use super::stage::{AxisExtent, Stage};
 use super::stmt::Span;
-use crate::ir::{Expr, Exprs, Loop, Op, Prim, Split, Substitution, Tail, Var};
+use crate::ir::{Expr, Exprs, Loop, LoopKind, Op, Prim, Split, Substitution, Tail, Var};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// The most iterations of a fused loop, far beyond what could ever finish.
 const MOST_FUSED: i64 = 1 << 48;
+
+/// Shorter strips overlap too little to matter, and longer ones could overflow as they are counted.
+const BALANCED_STRIPS: std::ops::RangeInclusive<i64> = 16..=1024;
 
 /// The loops of one stage over one region.
 #[derive(Clone)]
@@ -55,14 +58,16 @@ struct Piece {
 
 impl<'a> Traversal<'a> {
     /// No point outside the region is visited along the dimensions for which `is_exact` holds.
+    /// `is_bare` says whether a loop is the stage's own, with no Func computed in it.
     pub fn new(
         exprs: &mut Exprs,
         stage: &'a Stage,
         region: &[Span],
         is_exact: impl Fn(usize) -> bool,
+        is_bare: impl Fn(&Loop) -> bool,
     ) -> Self {
         let spans = domain(stage, region);
-        let pieces = divide(exprs, stage, &spans);
+        let pieces = divide(exprs, stage, &spans, is_bare);
         let once = Piece {
             base: exprs.index(0),
             extent: exprs.index(1),
@@ -191,7 +196,12 @@ pub fn within(exprs: &mut Exprs, operands: [Expr; 3]) -> Expr {
 }
 
 /// Finds the range of every variable, from the axes down to the loops.
-fn divide(exprs: &mut Exprs, stage: &Stage, spans: &[Span]) -> FxHashMap<Var, Piece> {
+fn divide(
+    exprs: &mut Exprs,
+    stage: &Stage,
+    spans: &[Span],
+    is_bare: impl Fn(&Loop) -> bool,
+) -> FxHashMap<Var, Piece> {
     let zero = exprs.index(0);
     let mut pieces = FxHashMap::default();
     for (i, (axis, span)) in stage.domain.iter().zip(spans).enumerate() {
@@ -202,8 +212,11 @@ fn divide(exprs: &mut Exprs, stage: &Stage, spans: &[Span]) -> FxHashMap<Var, Pi
     }
     for split in &stage.schedule.splits {
         match *split {
-            Split::Split { old, outer, inner, factor, .. } => {
+            Split::Split { old, outer, inner, mut factor, tail } => {
                 let whole = pieces[&old].clone();
+                if tail == Tail::ShiftInwards && are_strips(stage, [outer, inner], &is_bare) {
+                    factor = balanced(exprs, whole.extent, factor);
+                }
                 let last = exprs.offset(whole.extent, -1);
                 let last_outer = exprs.div(last, factor);
                 pieces.insert(
@@ -235,6 +248,29 @@ fn divide(exprs: &mut Exprs, stage: &Stage, spans: &[Span]) -> FxHashMap<Var, Pi
     pieces
 }
 
+/// Whether a split makes parallel strips of serial rows, on whose number nothing else depends.
+fn are_strips(stage: &Stage, [outer, inner]: [Var; 2], is_bare: impl Fn(&Loop) -> bool) -> bool {
+    let loops = &stage.schedule.loops;
+    let find = |var, kind| loops.iter().position(|l| l.var == var && l.kind == kind);
+    let ends = find(inner, LoopKind::Serial).zip(find(outer, LoopKind::Parallel));
+    ends.is_some_and(|(rows, strips)| rows < strips && loops[rows + 1..=strips].iter().all(is_bare))
+}
+
+/// The factor that makes an even number of strips cover an extent with least overlap.
+fn balanced(exprs: &mut Exprs, extent: Expr, factor: Expr) -> Expr {
+    let Some(most) = exprs.as_i64(factor).filter(|most| BALANCED_STRIPS.contains(most)) else {
+        return factor;
+    };
+    let (last, one, pair) = (exprs.offset(extent, -1), exprs.index(1), exprs.index(2 * most));
+    let earlier_pairs = exprs.div(last, pair);
+    let strips = exprs.affine(earlier_pairs, 2, 2);
+    let rows = exprs.div(last, strips);
+    let rows = exprs.offset(rows, 1);
+    // A shorter extent demands what the schedule says that it does.
+    let (is_long, rows) = (exprs.le(factor, extent), exprs.clamp(rows, one, factor));
+    exprs.select(is_long, rows, factor)
+}
+
 /// Undoes one split: finds the values of the variables that it consumed.
 fn join(
     exprs: &mut Exprs,
@@ -245,8 +281,8 @@ fn join(
     must_guard: impl Fn(&Piece) -> bool,
 ) {
     match *split {
-        Split::Split { old, outer, inner, factor, tail } => {
-            let piece = &pieces[&old];
+        Split::Split { old, outer, inner, tail, .. } => {
+            let (piece, factor) = (&pieces[&old], pieces[&inner].extent);
             let max = Span::with_extent(exprs, piece.base, piece.extent).max;
             let outer = super::lift::product(exprs, values[&outer], factor);
             let mut start = exprs.add(piece.base, outer);

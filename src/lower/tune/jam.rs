@@ -7,11 +7,11 @@
 use super::revectorize::{
     GATHER_LANES, REGISTERS_A_VALUE, WIDEST_INTERLEAVE, in_groups, is_transpose,
 };
-use super::{accesses, has_loops, is_gather, only_assignment, operations, scan};
+use super::{accesses, has_loops, is_gather, operations, scan};
 use crate::Target;
-use crate::ir::{Expr, Exprs, Memory, Op, Partition, Prim, Substitution, deeper};
+use crate::ir::{Expr, Exprs, Memory, Op, deeper};
 use crate::lower::slope::Slopes;
-use crate::lower::stmt::{For, Mode, Stmt, Store, accessed, map_exprs, visit};
+use crate::lower::stmt::{For, Mode, Stmt, Store, accessed, visit};
 use crate::lower::storage::Storages;
 use crate::lower::unroll::MOST_LANES;
 
@@ -28,7 +28,7 @@ const MOST_OVERLAPPED_STEPS: i128 = 16;
 
 #[derive(Clone, Copy)]
 pub struct Jam {
-    factor: usize,
+    pub factor: usize,
     /// Whether the last group may repeat some iterations, so that none is left over.
     may_overlap: bool,
     /// Whether each lane needs the result of the one before.
@@ -53,7 +53,8 @@ impl Jam {
         // Rows that would not be dense themselves are better run several vectors at a time.
         let is_narrow = |store: &Store| {
             let step = Slopes::new(each.counter).of(exprs, exprs[store.target].operands[0]);
-            step.max == lanes as i128 && lanes * exprs.ty(store.value).bytes() < target.vector_bytes()
+            step.max == lanes as i128
+                && lanes * exprs.ty(store.value).bytes() < target.vector_bytes()
         };
         let natural = match () {
             _ if transposes => lanes * lanes,
@@ -180,9 +181,13 @@ fn natural_lanes(exprs: &Exprs, target: &Target, each: &For, lanes: usize) -> Op
     let mut slopes = Slopes::new(each.counter);
     let is_apart = |&access: &Expr| {
         let index = exprs[access].operands[0];
-        exprs.is_pure(index) && slopes.of(exprs, index).magnitude() > lanes as i128 * WIDEST_INTERLEAVE
+        exprs.is_pure(index)
+            && slopes.of(exprs, index).magnitude() > lanes as i128 * WIDEST_INTERLEAVE
     };
     let fills = lanes == 1 || target.is_portable() || !accesses.iter().any(is_apart);
+    if !fills && !has_loops(&each.body) {
+        return None;
+    }
     let natural = if fills { natural } else { lanes };
     let registers = match operations(exprs, &each.body) {
         _ if lanes == 1 => 0,
@@ -222,7 +227,7 @@ fn accumulators(exprs: &Exprs, block: &[Stmt], is_in_reduction: bool) -> usize {
 }
 
 /// Whether an iteration can run twice, and its accesses are as regular wherever a group starts.
-fn is_repeatable(exprs: &Exprs, each: &For, stores: &[Store]) -> bool {
+pub(super) fn is_repeatable(exprs: &Exprs, each: &For, stores: &[Store]) -> bool {
     let stored: Vec<Memory> = stores.iter().map(|store| store.memory(exprs)).collect();
     let mut roots = Vec::new();
     visit(&each.body, &mut |stmt| match stmt {
@@ -241,57 +246,4 @@ fn is_repeatable(exprs: &Exprs, each: &For, stores: &[Store]) -> bool {
         is_repeatable
     });
     is_repeatable
-}
-
-/// A loop over vectors as one over their elements, if a boundary that mirrors or wraps would make whole
-/// vectors at its edges run lane by lane. Only the elements beyond the boundary then do.
-pub fn by_elements(exprs: &mut Exprs, each: &For) -> Option<For> {
-    let [Stmt::For(vector @ For { mode: Mode::Vector { .. }, .. })] = &each.body[..] else {
-        return None;
-    };
-    let (lanes, Stmt::Assign { stores, contended: false }) =
-        (exprs.as_i64(vector.end)?, only_assignment(&vector.body)?)
-    else {
-        return None;
-    };
-    let is_folded_back = |&access: &Expr| {
-        let index = exprs[access].operands[0];
-        exprs.is_pure(index)
-            && exprs.contains(index, |node| {
-                node.op == Op::Prim(Prim::Select)
-                    && exprs[node.operands[0]].op == Op::Likely
-                    && exprs.mentions(node.operands[0], vector.counter)
-            })
-    };
-    if !(each.mode == Mode::Serial && each.independent && vector.independent)
-        || each.partition == Partition::Never
-        || !accesses(exprs, &vector.body).iter().any(is_folded_back)
-        || stores.iter().any(|store| exprs.has_effects(store.value))
-        || !is_repeatable(exprs, each, stores)
-    {
-        return None;
-    }
-    let index = exprs[stores[0].target].operands[0];
-    let first = exprs.linear(index).extract(|atom, _| exprs.mentions(atom, each.counter));
-    let first = exprs.sum(&first);
-    let step = Slopes::new(each.counter).of(exprs, first);
-    if step.min < 0 || step.max > lanes.into() || exprs.mentions(first, vector.counter) {
-        return None;
-    }
-    let last = exprs.offset(each.end, -1);
-    let [start, last] = [each.start, last].map(|at| exprs.substitute(first, each.counter, at));
-    let (count, runs) = (exprs.sub(last, start), exprs.lt(each.start, each.end));
-    let (count, zero) = (exprs.offset(count, lanes), exprs.index(0));
-    let count = exprs.select(runs, count, zero);
-    let counter = exprs.counter(exprs.name(each.counter).to_owned(), 0, count);
-    let element = exprs.var(counter);
-    let element = exprs.add(start, element);
-    let mut substitution = Substitution::new([(vector.counter, exprs.sub(element, first))]);
-    let mut is_free = !exprs.may_overflow(count);
-    let body = map_exprs(exprs, vector.body.clone(), &mut |exprs, e| {
-        let e = substitution.apply(exprs, e);
-        is_free &= !exprs.mentions(e, each.counter);
-        e
-    });
-    is_free.then_some(For { counter, start: zero, end: count, body, ..*each })
 }

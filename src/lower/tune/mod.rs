@@ -1,6 +1,7 @@
 //! Passes that only make code faster. Each keeps the results, and touches no element that the loop
 //! nest did not touch already.
 
+pub mod elements;
 pub mod fission;
 pub mod jam;
 pub mod lookahead;
@@ -16,10 +17,6 @@ pub mod sums;
 use super::stmt::{For, Mode, Stmt, accessed, visit};
 use crate::Target;
 use crate::ir::{Expr, Exprs, Range, Type, Var, deeper};
-
-pub fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
 
 /// A longer table would leave no registers for anything else.
 const MOST_WINDOWS: usize = 16;

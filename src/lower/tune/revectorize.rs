@@ -151,8 +151,9 @@ fn are_side_by_side(
     let (mut by_part, mut by_lane) = (Slopes::new(part), Slopes::new(lane));
     let continues = |access: Expr| {
         let index = exprs[access].operands[0];
-        let step = by_lane.of(exprs, index).as_point();
-        step.is_some_and(|step| by_part.of(exprs, index).as_point() == Some(step * lanes))
+        let step = by_lane.of(exprs, index);
+        step.magnitude() <= WIDEST_INTERLEAVE
+            && by_part.of(exprs, index) == step.scaled(lanes as i64)
     };
     let registers = if target.is_portable() { 1 } else { REGISTERS_A_VALUE };
     let fits = |store: &Store| {

@@ -32,7 +32,8 @@ impl Widener<'_> {
             self.exprs.sub(offsets, least)
         };
         // A byte holds the place in a window, but perhaps not the window's number too.
-        let (entries, bits) = ((range.max - range.min) as usize + 1, Type::new(Kind::UInt, ty.bits));
+        let (entries, bits) =
+            ((range.max - range.min) as usize + 1, Type::new(Kind::UInt, ty.bits));
         let (places, wide) = (in_type(bits), in_type(Type::U16));
         let (numbers, mut bit) = if entries > 1 << ty.bits.min(16) {
             let shift = self.exprs.int(Type::U16.with_lanes(self.width), window.ilog2());
@@ -71,7 +72,8 @@ impl Widener<'_> {
         });
         let ends = [exprs.le(from, numbers), exprs.lt(numbers, to)];
         let mask = exprs.prim(Prim::And, &ends);
-        let operands = if exprs.as_bool(mask) == Some(true) { &[start][..] } else { &[start, mask] };
+        let operands =
+            if exprs.as_bool(mask) == Some(true) { &[start][..] } else { &[start, mask] };
         exprs.make(Op::Load(memory), ty, operands)
     }
 }

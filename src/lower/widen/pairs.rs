@@ -1,33 +1,50 @@
-//! Sums i32 products of 16-bit values two at a time, as x86's `pmaddwd` does.
+//! Sums narrow products two at a time, as x86's `pmaddwd` does for 16 bits and `pmaddubsw` for bytes.
 
 use super::{Widened, Widener};
 use crate::ir::{Expr, Prim, Type};
 
-/// The 16-bit lanes of a register that its interleaving instructions stay within.
-const SEGMENT: usize = 8;
+/// The bytes of a register that its interleaving instructions stay within.
+const SEGMENT_BYTES: usize = 16;
+const MOST_TERMS: usize = 64;
+/// Two products of bytes with weights up to this cannot saturate.
+const HEAVIEST_WEIGHT: i128 = 64;
+
+/// The terms of a sum.
+#[derive(Default)]
+struct Terms {
+    /// Pairs of factors, half as wide as the sum. The first varies.
+    products: Vec<[Expr; 2]>,
+    others: Vec<Expr>,
+}
 
 impl Widener<'_> {
-    /// A sum that holds two or more such products.
+    /// A sum that holds enough such products to gain from it.
     pub(super) fn sum_in_pairs(&mut self, sum: Expr) -> Option<Widened<Expr>> {
-        if self.exprs.ty(sum) != Type::I32
-            || !self.target.is_x86_cpu()
-            || !self.width.is_multiple_of(SEGMENT)
-        {
+        let ty = self.exprs.ty(sum);
+        if !self.target.is_x86_cpu() || !self.width.is_multiple_of(2 * SEGMENT_BYTES / ty.bytes()) {
             return None;
         }
-        let (mut pending, mut products, mut others) = (vec![sum], Vec::new(), Vec::new());
+        let terms = match ty {
+            Type::I32 => self.word_products(sum),
+            Type::I16 | Type::U16 if self.target.features.sse41 => self.weighted_bytes(sum)?,
+            _ => return None,
+        };
+        (terms.products.len() >= 2).then(|| self.add_pairs(ty, &terms))
+    }
+
+    fn word_products(&mut self, sum: Expr) -> Terms {
+        let (mut pending, mut terms) = (vec![sum], Terms::default());
         while let Some(term) = pending.pop() {
+            let count = terms.products.len() + terms.others.len() + pending.len();
             match (self.exprs.as_prim::<2>(term, Prim::Add), self.short_factors(term)) {
-                (Some(terms), _)
-                    if self.varies(term) && products.len() + others.len() + pending.len() < 64 =>
-                {
-                    pending.extend(terms)
+                (Some(parts), _) if self.varies(term) && count < MOST_TERMS => {
+                    pending.extend(parts)
                 }
-                (_, Some(factors)) => products.push(factors),
-                _ => others.push(term),
+                (_, Some(factors)) => terms.products.push(factors),
+                _ => terms.others.push(term),
             }
         }
-        (products.len() >= 2).then(|| self.add_pairs(&products, &others))
+        terms
     }
 
     /// The factors of an i32 product as i16, if they fit and that takes no work.
@@ -46,17 +63,49 @@ impl Widener<'_> {
             .then(|| varying_first.map(|factor| self.exprs.cast(Type::I16, factor)))
     }
 
-    fn add_pairs(&mut self, products: &[[Expr; 2]], others: &[Expr]) -> Widened<Expr> {
-        // The lanes stay in the order that interleaving leaves them until all the pairs are added.
-        let (width, register) = (self.width, self.target.vector_bytes() / 2);
-        let mut order: Vec<usize> = (0..width).collect();
-        order.sort_by_key(|&lane| (lane / register, lane % SEGMENT / (SEGMENT / 2), lane));
+    /// A 16-bit sum of bytes with small constant weights, if pairing them saves instructions.
+    fn weighted_bytes(&mut self, sum: Expr) -> Option<Terms> {
+        let (mut pending, mut terms, mut steps) = (vec![(sum, 1)], Terms::default(), 0);
+        while let Some((term, weight)) = pending.pop() {
+            steps += usize::from(self.varies(term));
+            let exprs = &mut *self.exprs;
+            let scaled = exprs
+                .as_prim(term, Prim::Mul)
+                .and_then(|[a, factor]| Some((a, weight * Type::I16.wrap(exprs.as_int(factor)?))));
+            if steps > MOST_TERMS || weight.abs() > HEAVIEST_WEIGHT {
+                return None;
+            } else if exprs.is_uniform(term) && weight == 1 {
+                terms.others.push(term);
+            } else if let Some([a, b]) = exprs.as_prim(term, Prim::Add) {
+                pending.extend([(a, weight), (b, weight)]);
+            } else if let Some([a, b]) = exprs.as_prim(term, Prim::Sub) {
+                pending.extend([(a, weight), (b, -weight)]);
+            } else if let Some(scaled) = scaled {
+                pending.push(scaled);
+            } else {
+                let [byte] =
+                    exprs.as_prim(term, Prim::Cast).filter(|&[e]| exprs.ty(e) == Type::U8)?;
+                terms.products.push([byte, exprs.int(Type::I8, weight)]);
+            }
+        }
+        // Each pair is interleaved, multiplied and added.
+        let paired = 3 * terms.products.len().div_ceil(2) + terms.others.len();
+        (5 * paired <= 4 * steps && self.width >= self.target.vector_bytes()).then_some(terms)
+    }
 
-        let (nothing, mut total) =
-            (self.exprs.int(Type::I16, 0), self.exprs.int(Type::I32.with_lanes(width), 0));
-        for pair in products.chunks(2) {
+    fn add_pairs(&mut self, ty: Type, terms: &Terms) -> Widened<Expr> {
+        // The lanes stay in the order that interleaving leaves them until all the pairs are added.
+        let (width, signed) = (self.width, ty.with_kind(crate::ir::Kind::Int));
+        let [register, segment] =
+            [self.target.vector_bytes(), SEGMENT_BYTES].map(|bytes| 2 * bytes / ty.bytes());
+        let mut order: Vec<usize> = (0..width).collect();
+        order.sort_by_key(|&lane| (lane / register, lane % segment / (segment / 2), lane));
+
+        let mut total = self.exprs.int(signed.with_lanes(width), 0);
+        for pair in terms.products.chunks(2) {
             let mut sides = [total; 2];
             for (i, side) in sides.iter_mut().enumerate() {
+                let nothing = self.exprs.int(self.exprs.ty(pair[0][i]), 0);
                 let sources = [
                     self.vector(pair[0][i])?,
                     self.vector(pair.get(1).map_or(nothing, |second| second[i]))?,
@@ -64,7 +113,7 @@ impl Widener<'_> {
                 let interleaved = self
                     .exprs
                     .shuffle(&sources, order.iter().flat_map(|&lane| [lane, lane + width]));
-                *side = self.exprs.cast(Type::I32, interleaved);
+                *side = self.exprs.cast(signed, interleaved);
             }
             let products = self.exprs.mul(sides[0], sides[1]);
             let sums = self.reduce(Prim::Add, products, width);
@@ -73,7 +122,7 @@ impl Widener<'_> {
         let mut places: Vec<usize> = (0..width).collect();
         places.sort_by_key(|&place| order[place]);
         let total = self.exprs.shuffle(&[total], places);
-        others.iter().try_fold(total, |total, &term| {
+        terms.others.iter().try_fold(self.exprs.cast(ty, total), |total, &term| {
             self.vector(term).map(|term| self.exprs.add(total, term))
         })
     }

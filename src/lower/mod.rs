@@ -136,6 +136,7 @@ impl Lowered {
         let body = timed("lower: reblock", || tune::reblock::reblock(exprs, target, body));
         let body =
             timed("lower: partition", || partition::partition(exprs, &storages, target, body));
+        let body = timed("lower: compact", || tune::compact::compact(exprs, &mut storages, body));
         let body = timed("lower: unroll", || unroll::unroll(exprs, body));
         let spans = arguments.spans(exprs);
         let streamed = tune::stream::candidates(exprs, pipeline, &storages, &arguments);

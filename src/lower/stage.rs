@@ -207,12 +207,11 @@ impl Preparer<'_, '_> {
         }
         let targets: Vec<Expr> = stores.iter().map(|store| store.target).collect();
         let mut values: Vec<&mut Expr> = stores.iter_mut().map(|store| &mut store.value).collect();
-        sums::regroup(
-            self.exprs,
-            (Source::Func(id), &targets),
-            &mut values,
-            !self.inliner.target.features.strict_float,
-        );
+        let target = self.inliner.target;
+        let across = func.vars.first().filter(|_| target.gpu.is_none() && !target.is_portable());
+        let across = across.map(|&var| self.inliner.index_var(self.exprs, var));
+        let (own, may_round) = ((Source::Func(id), &targets[..]), !target.features.strict_float);
+        sums::regroup(self.exprs, own, &mut values, may_round, across);
         let predicate = self.inliner.value(self.exprs, definition.predicate);
         let predicate = known.apply(self.exprs, predicate);
         let conditions = self.exprs.conjuncts(predicate);

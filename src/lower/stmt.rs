@@ -214,6 +214,14 @@ pub fn when(exprs: &Exprs, condition: Expr, bias: Bias, then: Block) -> Block {
     branch(exprs, condition, bias, then, Vec::new())
 }
 
+/// `target = value`.
+pub fn copy(exprs: &mut Exprs, target: Expr, value: Expr) -> Stmt {
+    Stmt::Assign {
+        stores: vec![Store { target, value, mask: exprs.bool(true), combine: None }],
+        contended: false,
+    }
+}
+
 /// Splits a message into its fixed parts and the values that fill the gaps.
 pub fn pieces(exprs: &Exprs, message: &[Expr]) -> (Vec<Piece>, Vec<Expr>) {
     let mut values = Vec::new();

@@ -69,7 +69,7 @@ impl Halves {
     /// The f32 that equals the 16-bit float with these bits.
     fn widen<'a>(&self, ty: Type, bits: Term<'a>) -> Term<'a> {
         if ty.kind == Kind::BFloat {
-            return (bits.cast(Type::U32) << 16).reinterpret(Type::F32);
+            return in_upper_half(bits).reinterpret(Type::F32);
         }
         if self.is_native {
             return bits.reinterpret(ty).cast(Type::F32);
@@ -86,13 +86,13 @@ impl Halves {
     fn narrow<'a>(&self, ty: Type, value: Term<'a>) -> Term<'a> {
         let is_nan = !value.eq(value);
         if ty.kind == Kind::BFloat {
-            let bits = value.unsigned();
-            return round_to_even(bits, 16).unless(is_nan, (bits >> 16) | 0x40).cast(Type::U16);
+            let rounded = with_half_added(value.unsigned(), 16).unless(is_nan, 0x7fc0_0000);
+            return (rounded >> 16).cast(Type::U16);
         }
         if self.is_native {
             return value.cast(ty).unsigned();
         }
-        let normal = round_to_even(value.abs().signed() - REBIAS, 13).min(0x7c00);
+        let normal = (with_half_added(value.abs().signed() - REBIAS, 13) >> 13).min(0x7c00);
         // The last place of a half is that of the subnormals, so the addition does the rounding.
         let half = value.constant(0.5);
         let subnormal = (value.abs() + half).signed() - half.signed();
@@ -108,9 +108,20 @@ fn is_half(ty: Type) -> bool {
     ty.is_float() && ty.bits == 16
 }
 
-/// Drops the low `count` bits, rounding to nearest with ties to even.
-fn round_to_even(bits: Term, count: i128) -> Term {
-    (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
+/// Dropping the low `count` bits of this rounds to nearest, with ties to even.
+fn with_half_added(bits: Term, count: i128) -> Term {
+    bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)
+}
+
+/// A u16 as the upper half of a u32. One that has just come from there never leaves.
+fn in_upper_half(bits: Term) -> Term {
+    let shifted = bits.operands(Prim::Cast).and_then(|[wide]| wide.operands(Prim::Shr));
+    match shifted {
+        Some([whole, count]) if whole.ty() == Type::U32 && count.range().as_point() == Some(16) => {
+            whole & 0xffff_0000
+        }
+        _ => bits.cast(Type::U32) << 16,
+    }
 }
 
 /// An f32 that rounds to the same value of `half` as `value` does.

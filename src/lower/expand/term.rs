@@ -72,6 +72,12 @@ impl<'a> Term<'a> {
     unary!(abs = Abs, sqrt = Sqrt, floor = Floor, leading_zeros = LeadingZeros);
     binary!(min, max, eq, lt, le);
 
+    /// The operands, if this prim makes the term.
+    pub fn operands<const N: usize>(self, prim: Prim) -> Option<[Self; N]> {
+        let operands = self.arena.borrow().as_prim(self.expr, prim)?;
+        Some(operands.map(|expr| Term { expr, ..self }))
+    }
+
     fn build(self, make: impl FnOnce(&mut Exprs) -> Expr) -> Self {
         Term { expr: make(&mut self.arena.borrow_mut()), ..self }
     }

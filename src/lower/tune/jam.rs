@@ -182,6 +182,7 @@ fn natural_lanes(exprs: &Exprs, target: &Target, each: &For, lanes: usize) -> Op
     let is_apart = |&access: &Expr| {
         let index = exprs[access].operands[0];
         exprs.is_pure(index)
+            && lanes * exprs.ty(access).bytes() < target.vector_bytes()
             && slopes.of(exprs, index).magnitude() > lanes as i128 * WIDEST_INTERLEAVE
     };
     let fills = lanes == 1 || target.is_portable() || !accesses.iter().any(is_apart);
@@ -193,13 +194,15 @@ fn natural_lanes(exprs: &Exprs, target: &Target, each: &For, lanes: usize) -> Op
         _ if lanes == 1 => 0,
         operations if has_loops(&each.body) => {
             let is_slow = accesses.iter().any(|&access| exprs.ty(access).is_float());
-            let wanted = if is_slow && operations <= 32 { REGISTERS_A_VALUE } else { 2 };
+            let spare = target.vector_registers() / 16;
+            let wanted = spare * if is_slow && operations <= 32 * spare { 4 } else { 2 };
             let steps = nested_product(&each.body, &|inner| match inner.mode {
                 Mode::Serial => exprs.range(inner.end).max,
                 _ => 1,
             });
             let is_long = steps > MOST_OVERLAPPED_STEPS;
-            if is_long { wanted / accumulators(exprs, &each.body, false).max(1) } else { 0 }
+            let each_has = wanted / accumulators(exprs, &each.body, false).max(1);
+            if is_long { each_has.min(REGISTERS_A_VALUE) } else { 0 }
         }
         ..=8 => REGISTERS_A_VALUE,
         9..=64 => 2,

@@ -1,6 +1,7 @@
 //! Passes that only make code faster. Each keeps the results, and touches no element that the loop
 //! nest did not touch already.
 
+pub mod compact;
 pub mod elements;
 pub mod fission;
 pub mod jam;

@@ -5,7 +5,9 @@
 
 use super::{accesses, advance, has_loops};
 use crate::ir::{Expr, ExprMap, Exprs, Memory, Op, Var, deeper};
-use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, Store, accessed, map_exprs, visit, when};
+use crate::lower::stmt::{
+    Bias, Block, For, Mode, Stmt, Store, accessed, copy, map_exprs, visit, when,
+};
 use crate::lower::storage::Storages;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -135,7 +137,7 @@ impl Promoter<'_> {
         self.replace(each, pairs.clone().collect());
         // A place that is only loaded may hold elements that another thread stores.
         let stored = pairs.filter(|(place, _)| targets.contains(place));
-        after.extend(stored.map(|(place, copy)| copy_to(self.exprs, place, copy)));
+        after.extend(stored.map(|(place, kept)| copy(self.exprs, place, kept)));
     }
 
     fn replace(&mut self, each: &mut For, mut done: ExprMap<Expr>) {
@@ -151,7 +153,7 @@ impl Promoter<'_> {
         self.temporaries.insert(memory);
         let place = self.exprs.make(Op::Load(memory), ty, &[zero]);
         before.push(Stmt::Allocate { memory, elements: self.exprs.index(ty.lanes.into()) });
-        before.push(copy_to(self.exprs, place, value));
+        before.push(copy(self.exprs, place, value));
         place
     }
 
@@ -252,11 +254,4 @@ fn frees(block: &[Stmt]) -> impl Iterator<Item = Stmt> {
         Stmt::Allocate { memory, .. } => Some(Stmt::Free(memory)),
         _ => None,
     })
-}
-
-fn copy_to(exprs: &mut Exprs, target: Expr, value: Expr) -> Stmt {
-    Stmt::Assign {
-        stores: vec![Store { target, value, mask: exprs.bool(true), combine: None }],
-        contended: false,
-    }
 }

@@ -1,23 +1,27 @@
 //! Rebuilds long sums in the form that takes fewest operations.
 //!
 //! Terms with one coefficient share a multiplication, products are chained so that each fuses with
-//! its addition, and the rest are added pairwise. This runs on a definition before any loop exists,
+//! its addition, and the rest are added pairwise. A sum over a box is taken column by column, since
+//! neighbouring lanes can share a column. This runs on a definition before any loop exists,
 //! so every copy of it rounds alike. Shared parts, and strict operations, stay whole.
 
-use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Source, deeper};
+use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Source, Substitution, Var, deeper};
 use indexmap::IndexMap;
 
 /// Shorter sums are left as their authors wrote them.
 const FEWEST_TERMS: usize = 4;
+const BOX_TERMS: std::ops::RangeInclusive<usize> = 6..=256;
 /// A chain of fused products is kept this short, since each waits for the last.
 const LONGEST_CHAIN: usize = 6;
 
-/// The earlier values of the Func that `targets` are elements of are added last.
+/// The earlier values of the Func that `targets` are elements of are added last. `across` is the
+/// variable that lanes are likely to run along.
 pub fn regroup(
     exprs: &mut Exprs,
     (own, targets): (Source, &[Expr]),
     values: &mut [&mut Expr],
     may_round: bool,
+    across: Option<Var>,
 ) {
     let mut uses = ExprMap::<usize>::default();
     values.iter().for_each(|value| *uses.entry(**value).or_default() += 1);
@@ -25,8 +29,12 @@ pub fn regroup(
         node.operands.iter().for_each(|&operand| *uses.entry(operand).or_default() += 1);
         true
     });
+    let step = Substitution::new(across.map(|var| {
+        let here = exprs.var(var);
+        (var, exprs.offset(here, 1))
+    }));
     let mut regrouper =
-        Regrouper { exprs, own, targets, may_round, uses, done: ExprMap::default() };
+        Regrouper { exprs, own, targets, may_round, step, uses, done: ExprMap::default() };
     values.iter_mut().for_each(|value| **value = regrouper.expr(**value));
 }
 
@@ -35,6 +43,8 @@ struct Regrouper<'a> {
     own: Source,
     targets: &'a [Expr],
     may_round: bool,
+    /// Moves a value one lane on.
+    step: Substitution,
     uses: ExprMap<usize>,
     done: ExprMap<Expr>,
 }
@@ -57,7 +67,12 @@ impl Regrouper<'_> {
         let is_recurrent =
             |term: &Signed| self.own_factor(term.0).is_some_and(|own| !self.targets.contains(&own));
         let is_recurrence = ty.is_float() && terms.len() > 1 && terms.iter().any(is_recurrent);
-        let result = if terms.len() >= FEWEST_TERMS || is_recurrence {
+        let has_own = terms.iter().any(|term| self.own_factor(term.0).is_some());
+        let result = if let Some(columns) = self.columns(&terms).filter(|_| !has_own) {
+            let mut sum = |column| (deeper(|| self.rebuild(column)), false);
+            let sums = columns.into_iter().map(&mut sum).collect();
+            self.pairwise(sums).expect("there are columns").0
+        } else if terms.len() >= FEWEST_TERMS || is_recurrence {
             deeper(|| self.rebuild(terms))
         } else {
             let operands: Vec<Expr> = deeper(|| {
@@ -72,6 +87,31 @@ impl Regrouper<'_> {
         };
         self.done.insert(e, result);
         result
+    }
+
+    /// The terms in groups, each one lane on from the last, and then any others.
+    fn columns(&mut self, terms: &[Signed]) -> Option<Vec<Vec<Signed>>> {
+        if !BOX_TERMS.contains(&terms.len()) {
+            return None;
+        }
+        let mut next = |&(term, negated): &Signed| (self.step.apply(self.exprs, term), negated);
+        let later: Vec<Signed> = terms.iter().map(&mut next).collect();
+        let (mut others, mut rows) = (terms.to_vec(), Vec::new());
+        for &first in terms.iter().filter(|term| !later.contains(term)) {
+            let (mut row, mut wanted) = (Vec::new(), first);
+            while let Some(position) = others.iter().position(|&term| term == wanted) {
+                row.push(others.remove(position));
+                wanted = next(&wanted);
+            }
+            rows.push(row);
+        }
+        let width = rows.iter().map(Vec::len).max()?;
+        let (rows, shorter): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row.len() == width);
+        others.extend(shorter.concat());
+        let columns = (0..width).map(|i| rows.iter().map(|row| row[i]).collect());
+        let others = Some(others).filter(|others| !others.is_empty());
+        (width >= 3 && rows.len() >= 2).then(|| columns.chain(others).collect())
     }
 
     /// The element of the Func itself that a term is, or is a multiple of.

@@ -36,7 +36,7 @@ struct Access {
 /// Consecutive elements, and the lanes that use them.
 pub struct Run {
     pub start: Position,
-    /// For each element, its lanes in order. The first and last elements have some.
+    /// For each element, its lanes in order. The first and last elements are certain to exist.
     pub users: Vec<Vec<usize>>,
 }
 
@@ -82,10 +82,13 @@ impl Widener<'_> {
                 return Ok(found);
             }
             if let Some(split) = self.gather_offsets(memory, index)? {
-                return Ok(self.gather(memory, ty, index, split));
+                return Ok(self.gather(access, split));
             }
         }
-        let runs = runs(&self.positions(index)?, WIDEST_GAP);
+        let mut runs = runs(&self.positions(index)?, WIDEST_GAP);
+        if let ([run], None) = (&mut runs[..], mask) {
+            self.take_in_neighbours(access, run);
+        }
         // The lanes of `x / 2` lie close together, though where depends on the phase of `x`.
         if runs.len() >= FEWEST_PERMUTED_RUNS
             && mask.is_none()
@@ -133,24 +136,38 @@ impl Widener<'_> {
         self.target.is_portable() && self.exprs.linear(index).terms.iter().any(is_strided)
     }
 
-    /// Where the statement also gathers the next or the previous element, one load takes both.
-    fn gather(&mut self, memory: Memory, ty: Type, index: Expr, split: Split) -> Expr {
-        let mut is_loaded = |distance| {
-            let neighbour = self.exprs.offset(index, distance);
-            self.loads.contains(&self.exprs.make(Op::Load(memory), ty, &[neighbour]))
+    /// Where an element stands in a group of this many consecutive ones that the statement all loads.
+    fn place_among_neighbours(&mut self, access: Access, group: usize) -> Option<usize> {
+        let mut is_loaded = |distance: i64| {
+            let neighbour = self.exprs.offset(access.index, distance);
+            self.loads.contains(&self.exprs.make(Op::Load(access.memory), access.ty, &[neighbour]))
         };
-        let position = (1..).take_while(|&distance| is_loaded(-distance)).count() % 2;
-        if (position == 0 && !is_loaded(1))
-            || ty.bytes() > 4
-            || ty.is_bool()
-            || !self.target.is_x86_cpu()
+        let place = (1..).take_while(|&distance| is_loaded(-distance)).count() % group;
+        is_loaded((group - 1 - place) as i64).then_some(place)
+    }
+
+    /// Makes a strided run cover whole groups, if the statement needs them, so that their members share loads.
+    fn take_in_neighbours(&mut self, access: Access, run: &mut Run) {
+        let stride = (run.users.len() - 1) / (self.width - 1).max(1);
+        if stride > 1
+            && run.users.len() == stride * (self.width - 1) + 1
+            && let Some(place) = self.place_among_neighbours(access, stride)
         {
-            return self.exprs.make(
-                Op::Gather(memory),
-                ty.with_lanes(self.width),
-                &[split.base, split.offsets],
-            );
+            run.start.offset -= place as i64;
+            run.users.splice(0..0, vec![Vec::new(); place]);
+            run.users.resize(stride * self.width, Vec::new());
         }
+    }
+
+    /// Where the statement also gathers the next or the previous element, one load takes both.
+    fn gather(&mut self, access: Access, split: Split) -> Expr {
+        let position = self.place_among_neighbours(access, 2);
+        let Access { memory, ty, .. } = access;
+        let can_pair = ty.bytes() <= 4 && !ty.is_bool() && self.target.is_x86_cpu();
+        let Some(position) = position.filter(|_| can_pair) else {
+            let operands = [split.base, split.offsets];
+            return self.exprs.make(Op::Gather(memory), ty.with_lanes(self.width), &operands);
+        };
         let (first, both) =
             (self.exprs.offset(split.base, -(position as i64)), Type::new(Kind::UInt, 2 * ty.bits));
         let pairs = self.exprs.make(
@@ -171,9 +188,7 @@ impl Widener<'_> {
         let Some(span) = self.span_of(memory) else { return Ok(None) };
         let (reach, most) = (span.extent(self.exprs), self.exprs.index(i32::MAX.into()));
         let is_small = self.exprs.le(reach, most);
-        if !self.sizes.assumed.contains(&is_small) && self.exprs.as_bool(is_small) != Some(true) {
-            self.sizes.assumed.push(is_small);
-        }
+        let Some(()) = self.assume(is_small) else { return Ok(None) };
         let varying = self.exprs.linear(index).extract(|atom, _| self.varies(atom));
         let varying = self.exprs.sum(&varying);
         let wrapped = self.index_as(Type::I32, varying)?;

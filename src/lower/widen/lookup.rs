@@ -25,15 +25,27 @@ impl Widener<'_> {
         let Some(window) = table_window(self.target, ty, range, self.width) else {
             return Ok(None);
         };
-        let first = self.exprs.offset(base, range.min as i64);
+        let entries = ((range.max - range.min) as usize + 1).next_multiple_of(window);
+        let mut first = self.exprs.offset(base, range.min as i64);
+        // Masks would be too slow to make in each iteration, so a table that moves is kept inside instead.
+        // It must be loaded each time, which only a short one repays.
+        let moves = self.scope.counter.is_some_and(|counter| self.exprs.mentions(base, counter));
+        if moves {
+            let last = self.exprs.offset(own.max, 1 - entries as i64);
+            let fits = self.exprs.le(own.min, last);
+            if entries > window || self.assume(fits).is_none() {
+                return Ok(None);
+            }
+            first = self.exprs.clamp(first, own.min, last);
+        }
+        let lead = self.exprs.sub(base, first);
         let mut in_type = |ty: Type| {
-            let offsets = self.exprs.cast(ty, offsets);
-            let least = self.exprs.int(ty.with_lanes(self.width), range.min);
-            self.exprs.sub(offsets, least)
+            let [offsets, lead] = [offsets, lead].map(|part| self.exprs.cast(ty, part));
+            let lead = self.exprs.broadcast(lead, self.width);
+            self.exprs.add(offsets, lead)
         };
         // A byte holds the place in a window, but perhaps not the window's number too.
-        let (entries, bits) =
-            ((range.max - range.min) as usize + 1, Type::new(Kind::UInt, ty.bits));
+        let bits = Type::new(Kind::UInt, ty.bits);
         let (places, wide) = (in_type(bits), in_type(Type::U16));
         let (numbers, mut bit) = if entries > 1 << ty.bits.min(16) {
             let shift = self.exprs.int(Type::U16.with_lanes(self.width), window.ilog2());
@@ -46,7 +58,10 @@ impl Widener<'_> {
         let mut found = Vec::new();
         for start in (0..entries).step_by(window) {
             let start = self.exprs.offset(first, start as i64);
-            let table = self.load_within(memory, ty.with_lanes(window), start, own);
+            let table = match moves {
+                true => self.exprs.make(Op::Load(memory), ty.with_lanes(window), &[start]),
+                false => self.load_within(memory, ty.with_lanes(window), start, own),
+            };
             found.push(self.exprs.make(Op::Permute, ty.with_lanes(self.width), &[table, places]));
         }
         while found.len() > 1 {

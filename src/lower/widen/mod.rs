@@ -8,6 +8,7 @@ mod access;
 mod index;
 mod lookup;
 mod pairs;
+mod shifts;
 mod store;
 mod value;
 
@@ -20,6 +21,7 @@ use crate::ir::{
     Expr, ExprMap, Exprs, Memory, Op, Prim, Substitution, Var, deeper, program::Service,
 };
 use rustc_hash::FxHashMap;
+use shifts::Shift;
 use store::Step;
 
 /// `spans` says between which positions the elements of each buffer lie.
@@ -57,6 +59,8 @@ struct Scope {
     conditions: Vec<Expr>,
     /// Memory of which each lane has its own copy, and how many of the counters that is true of.
     private: FxHashMap<Memory, usize>,
+    /// The counter of the innermost loop that remains one.
+    counter: Option<Var>,
     /// Whether the code runs so rarely that its size matters more than its speed.
     is_cold: bool,
 }
@@ -81,6 +85,9 @@ struct Widener<'a> {
     values: ExprMap<Expr>,
     /// The scalar loads of the assignment at hand.
     loads: Vec<Expr>,
+    /// Its values that are shifts of one another, and the lanes by which the last of each kind overhangs.
+    shifts: ExprMap<Shift>,
+    tails: ExprMap<Expr>,
     /// For each lane, what gives the counters their values in it. Made on first use.
     in_lane: Vec<Substitution>,
 }
@@ -104,6 +111,8 @@ impl<'a> Widener<'a> {
             mask: None,
             values: ExprMap::default(),
             loads: Vec::new(),
+            shifts: ExprMap::default(),
+            tails: ExprMap::default(),
             in_lane: Vec::new(),
         }
     }
@@ -155,10 +164,14 @@ impl<'a> Widener<'a> {
                 }
                 Stmt::Assign { stores, contended } => {
                     self.loads = accesses(self.exprs, std::slice::from_ref(stmt));
-                    steps.push(self.assign(stores, *contended)?);
+                    self.shifts = self.find_shifts(stores.iter().map(|store| store.value));
+                    let step = self.assign(stores, *contended);
                     // A load may take its neighbour along, which another statement has no right to.
                     self.loads.clear();
+                    self.shifts.clear();
+                    self.tails.clear();
                     self.values.clear();
+                    steps.push(step?);
                 }
                 &Stmt::Allocate { memory, elements: per_lane } if !self.varies(per_lane) => {
                     let elements = self.exprs.affine(per_lane, self.width as i64, 0);
@@ -247,11 +260,13 @@ impl<'a> Widener<'a> {
         {
             return Err(Scalar);
         }
-        let body = if each.mode == Mode::Edge {
-            self.cold_block(&each.body)?
-        } else {
-            self.block(&each.body)?
+        let outer = self.scope.counter.replace(each.counter);
+        let body = match each.mode {
+            Mode::Edge => self.cold_block(&each.body),
+            _ => self.block(&each.body),
         };
+        self.scope.counter = outer;
+        let body = body?;
         let mode = if let Mode::Vector { .. } = each.mode { Mode::Serial } else { each.mode };
         Ok(vec![Step::Plain(Stmt::For(For { mode, body, ..*each }))])
     }
@@ -347,10 +362,20 @@ impl<'a> Widener<'a> {
         })
     }
 
-    /// The positions of a memory's first and last elements, where they are worth having and known.
+    /// The positions of a memory's first and last elements, unless each lane has its own.
     fn span_of(&self, memory: Memory) -> Option<Span> {
-        let is_known = !self.scope.private.contains_key(&memory) && !self.scope.is_cold;
-        self.sizes.spans.get(&memory).copied().filter(|_| is_known)
+        self.sizes.spans.get(&memory).copied().filter(|_| !self.scope.private.contains_key(&memory))
+    }
+
+    /// Makes the vector code rely on a condition, where cold code need not be made for the other case.
+    fn assume(&mut self, condition: Expr) -> Option<()> {
+        if self.scope.is_cold || self.exprs.as_bool(condition) == Some(false) {
+            return None;
+        }
+        if !self.sizes.assumed.contains(&condition) && self.exprs.as_bool(condition).is_none() {
+            self.sizes.assumed.push(condition);
+        }
+        Some(())
     }
 
     fn is_lane(&self, var: Var) -> bool {

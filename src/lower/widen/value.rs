@@ -21,7 +21,10 @@ impl Widener<'_> {
         if let Some(&vector) = self.values.get(&e) {
             return Ok(vector);
         }
-        let vector = deeper(|| self.widen_node(e))?;
+        let vector = deeper(|| match self.shifts.get(&e) {
+            Some(&shift) => self.shifted(shift),
+            None => self.widen_node(e),
+        })?;
         let vector = self.exprs.broadcast(vector, self.width);
         self.values.insert(e, vector);
         Ok(vector)
@@ -39,6 +42,9 @@ impl Widener<'_> {
             (Op::Prim(Prim::Select), &[condition, a, b]) => {
                 let operands = [self.value(condition)?, self.vector(a)?, self.vector(b)?];
                 Ok(self.exprs.make(node.op, ty, &operands))
+            }
+            (Op::Prim(Prim::Cast), &[narrow]) if let Some(wide) = self.in_place(ty, narrow)? => {
+                Ok(wide)
             }
             (Op::Prim(Prim::Add), _) if let Some(sum) = self.sum_in_pairs(e) => sum,
             (Op::IfElse, &[condition, a, b]) => {
@@ -73,6 +79,29 @@ impl Widener<'_> {
             }
             _ => Err(Scalar),
         }
+    }
+
+    /// Doubles the width of the even or the odd lanes of a vector, which need not move for that.
+    fn in_place(&mut self, ty: Type, narrow: Expr) -> Widened<Option<Expr>> {
+        let (from, vector) = (self.exprs.ty(narrow), self.vector(narrow)?);
+        let (Op::Shuffle(picks), &[pairs]) =
+            (&self.exprs[vector].op, &*self.exprs[vector].operands)
+        else {
+            return Ok(None);
+        };
+        let is_odd = picks[0] == 1;
+        if !(from.is_integer() && ty.is_integer() && from.bits >= 8 && ty.bits == 2 * from.bits)
+            || self.exprs.ty(pairs).lanes() != 2 * self.width
+            || !picks.iter().zip(0..).all(|(&pick, lane)| pick == 2 * lane + u32::from(is_odd))
+        {
+            return Ok(None);
+        }
+        let exprs = &mut *self.exprs;
+        let whole = ty.with_kind(from.kind);
+        let (pairs, bits) = (exprs.reinterpret(whole, pairs), exprs.int(whole, from.bits));
+        let upper = if is_odd { pairs } else { exprs.shl(pairs, bits) };
+        let widened = exprs.shr(upper, bits);
+        Ok(Some(exprs.cast(ty, widened)))
     }
 
     /// Where all operands repeat the lanes of narrower vectors alike, as in upsampling, the operation is

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// What any pipeline may spend, what each expression of its own adds to that, and the cap on the sum.
 /// Image pipelines take up to two thousand steps for each expression, and deep pyramids six thousand.
-const BASE_STEPS: usize = 1 << 23;
+const BASE_STEPS: usize = 3 << 23;
 const STEPS_PER_EXPRESSION: usize = 1 << 12;
 const MOST_STEPS: usize = 1 << 27;
 
@@ -20,7 +20,7 @@ pub const EXPRESSION: usize = 8;
 /// What a variable counts for, since it stands for a loop or a binding that each later pass visits.
 pub const VARIABLE: usize = 128;
 /// What an operation on one register counts for, since a back end then works on it.
-pub const INSTRUCTION: usize = 32;
+pub const INSTRUCTION: usize = 48;
 
 thread_local! {
     static STEPS_LEFT: Cell<Option<usize>> = const { Cell::new(None) };

@@ -1,8 +1,9 @@
 //! Extern stages, and the other statements that hand a region of memory to the host.
 
 use super::failure::{Code, check, fail, message};
+use super::innermost::Binder;
 use super::level::iteration_spans;
-use super::nest::{Binder, Nest};
+use super::nest::Nest;
 use super::regions::{Demand, Need};
 use super::splits::Traversal;
 use super::stmt::{Bias, Block, Span, Stmt, branch};

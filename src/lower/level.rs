@@ -1,8 +1,9 @@
 //! Realizes the Funcs that are computed at one loop level.
 
 use super::concurrency::Fork;
+use super::fusion::connected;
 use super::interval::{Bounds, Interval};
-use super::nest::{Job, Nest, Open, connected};
+use super::nest::{Job, Nest, Open};
 use super::regions::{Demand, Need, Plan};
 use super::slide::Sliding;
 use super::splits::{Traversal, within};

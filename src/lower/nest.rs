@@ -6,15 +6,15 @@
 
 use super::arguments::Arguments;
 use super::failure::{Code, fail, message};
+use super::fusion::{share_counter, sharing};
 use super::level::{Site, Visible};
-use super::slide::MOST_WARM_UP;
-use super::splits::{Traversal, within};
+use super::slide::never_sliding;
+use super::splits::Traversal;
 use super::stage::{Realized, Stage};
-use super::stmt::{Bias, Block, For, Mode, Span, Stmt, Store, branch, when};
+use super::stmt::{Bias, Block, For, Mode, Span, Stmt, branch, when};
 use super::storage::Storages;
 use crate::ir::{
-    Alignment, Expr, ExprMap, Exprs, ExternArgument, FuncId, Level, Loop, LoopId, LoopKind,
-    LoopRole, Op, Pipeline, Source, Var, deeper,
+    Expr, Exprs, FuncId, Level, Loop, LoopId, LoopKind, LoopRole, Pipeline, Source, Var, deeper,
 };
 use crate::{Error, Result, Target};
 use rustc_hash::FxHashMap;
@@ -26,10 +26,9 @@ pub struct Nest<'a> {
     pub storages: &'a mut Storages,
     pub arguments: &'a Arguments,
     /// Without one, blocks run in parallel and threads serially.
-    has_gpu: bool,
+    pub has_gpu: bool,
     /// The Funcs that are computed at each loop.
     pub computed_at: FxHashMap<LoopId, Vec<FuncId>>,
-    /// The inputs of extern stages, and whatever is [`padded`].
     pub never_slides: Vec<bool>,
     /// For each Func, whether it shares loops with another.
     pub is_fused: Vec<bool>,
@@ -82,7 +81,7 @@ impl<'a> Nest<'a> {
         target: &Target,
     ) -> Nest<'a> {
         let mut computed_at = FxHashMap::<LoopId, Vec<FuncId>>::default();
-        let mut never_slides = padded(exprs, funcs);
+        let never_slides = never_sliding(exprs, pipeline, funcs);
         let mut is_fused = vec![false; funcs.len()];
         for id in pipeline.func_ids() {
             for with in pipeline[id].stages.iter().flat_map(|stage| &stage.schedule.compute_with) {
@@ -90,11 +89,6 @@ impl<'a> Nest<'a> {
             }
             if let Level::At { loops, .. } = &pipeline[id].schedule.compute {
                 loops.iter().for_each(|&at| computed_at.entry(at).or_default().push(id));
-            }
-            for argument in &funcs[id.index()].extern_arguments {
-                if let ExternArgument::Buffer(Source::Func(input)) = argument {
-                    never_slides[input.index()] = true;
-                }
             }
         }
         Nest {
@@ -253,16 +247,9 @@ impl<'a> Nest<'a> {
             let runs = self.exprs.lt(start, extent);
             block.extend(when(self.exprs, runs, Bias::Interior, body));
         } else {
-            // Warming up serves the first iteration, whose guard it must share.
-            let mut starts = self.exprs.bool(true);
-            if warm_up.is_some_and(|n| n > 0) {
-                let zero = self.exprs.index(0);
-                starts = self.exprs.substitute(condition, counter, zero);
-            }
-            let end = if warm_up.is_some_and(|n| n > 0) {
-                skip_if_empty(self.exprs, start, extent)
-            } else {
-                extent
+            let (starts, end) = match warm_up {
+                Some(1..) => warmed_up(self.exprs, (counter, condition), [start, extent]),
+                _ => (self.exprs.bool(true), extent),
             };
             let each = Stmt::For(For {
                 counter,
@@ -312,115 +299,6 @@ impl<'a> Nest<'a> {
             self.exprs.show(extent)
         )))
     }
-
-    /// Realizes the Funcs that are computed at each use, and then does the stage's work.
-    fn innermost(&mut self, member: &Traversal<'a>, depth: usize) -> Result<Block> {
-        let stage = member.stage;
-        let buffers =
-            self.funcs[stage.func.index()].extern_arguments.iter().filter_map(|argument| {
-                match argument {
-                    ExternArgument::Buffer(source) => Some(*source),
-                    ExternArgument::Value(_) => None,
-                }
-            });
-        let mut funcs = Vec::new();
-        for source in stage.reads.iter().map(|read| read.source).chain(buffers) {
-            match source {
-                Source::Func(func) if self.is_computed(func) => {}
-                Source::Func(func) if self.pipeline[func].schedule.compute == Level::Inline => {
-                    funcs.push(func)
-                }
-                _ => {}
-            }
-        }
-        funcs.sort();
-        funcs.dedup();
-        self.realize(
-            &funcs,
-            Site { members: vec![member.clone()], depth, position: None },
-            |nest, members| {
-                if nest.pipeline[stage.func].external.is_some() {
-                    nest.call_extern(&members[0], depth)
-                } else {
-                    nest.assign(&members[0])
-                }
-            },
-        )
-    }
-
-    fn assign(&mut self, member: &Traversal) -> Result<Block> {
-        let stage = member.stage;
-        let mut binder = Binder::default();
-        for (axis, &value) in stage.domain.iter().zip(&member.point) {
-            binder.done.insert(self.exprs.var(axis.var), value);
-        }
-        let mut conditions = stage.conditions.clone();
-        conditions.retain(|&condition| !self.exprs.is_pure(condition));
-        let condition = self.exprs.all(conditions);
-        let condition = self.bind(&mut binder, condition)?;
-        let mut stores = stage.stores.clone();
-        for Store { target, value, mask, .. } in &mut stores {
-            for e in [target, value, mask] {
-                *e = self.bind(&mut binder, *e)?;
-            }
-        }
-        let is_shared = |l: &Loop| {
-            l.role == LoopRole::Reduction
-                && (matches!(l.kind, LoopKind::Parallel | LoopKind::GpuBlock)
-                    || self.has_gpu && matches!(l.kind, LoopKind::GpuThread | LoopKind::GpuLane))
-        };
-        let contended = stage.schedule.atomic && stage.schedule.loops.iter().any(is_shared);
-        let mut block = binder.setup;
-        block.extend(self.trace_loads(&[condition]));
-        let assignment = if stores.is_empty() {
-            Vec::new()
-        } else {
-            self.traced_assignment(stage.func, stores, contended)
-        };
-        block.extend(when(self.exprs, condition, Bias::Unknown, assignment));
-        Ok(if binder.exposes {
-            vec![Stmt::Produce { func: stage.func, body: block }]
-        } else {
-            block
-        })
-    }
-
-    /// Points the reads in an expression at the storage that is visible here.
-    pub fn bind(&mut self, binder: &mut Binder, e: Expr) -> Result<Expr> {
-        if let Some(&bound) = binder.done.get(&e) {
-            return Ok(bound);
-        }
-        let node = self.exprs[e].clone();
-        let operands = deeper(|| {
-            node.operands
-                .iter()
-                .map(|&operand| self.bind(binder, operand))
-                .collect::<Result<Vec<_>>>()
-        })?;
-        let bound = match node.op {
-            Op::Read(source, value) => {
-                let memory = self.storages[self.storage_of(source)?].memories[value];
-                self.exprs.make(Op::Element(memory), node.ty, &operands)
-            }
-            Op::Descriptor(source, value) => {
-                binder.exposes = true;
-                self.input_descriptor(source, value, &mut binder.setup)?
-            }
-            _ => self.exprs.with_operands(e, &operands),
-        };
-        binder.done.insert(e, bound);
-        Ok(bound)
-    }
-}
-
-/// The state of [`Nest::bind`].
-#[derive(Default)]
-pub struct Binder {
-    done: ExprMap<Expr>,
-    /// Statements that must run first.
-    pub setup: Block,
-    /// Whether they expose memory, which must then stay allocated until the expressions are evaluated.
-    exposes: bool,
 }
 
 /// Takes the guards that all the members have, and that can be tested inside `depth` loops.
@@ -431,123 +309,14 @@ fn take_guards(exprs: &mut Exprs, members: &mut [Traversal], depth: usize) -> Ex
     exprs.all(guards)
 }
 
-/// The Funcs whose extent is rounded up from wherever their region starts, and those that they read.
-/// Such padding can lie outside what outer levels computed, so no later iteration may reuse it.
-fn padded(exprs: &mut Exprs, funcs: &[Realized]) -> Vec<bool> {
-    let floats = |bound: &crate::ir::Bound| {
-        bound.min.is_none()
-            && (bound.extent.is_some() || (bound.modulus.is_some() && bound.remainder.is_none()))
-    };
-    let mut padded: Vec<bool> = funcs.iter().map(|func| func.bounds.iter().any(floats)).collect();
-    for (index, func) in funcs.iter().enumerate().rev() {
-        if !padded[index] {
-            continue;
-        }
-        for (_, variant) in func.stages.iter().flat_map(|stage| stage.variants(exprs)) {
-            for read in &variant.reads {
-                if let Source::Func(producer) = read.source {
-                    padded[producer.index()] = true;
-                }
-            }
-        }
-    }
-    padded
-}
-
-/// A loop that would be empty does no warm-up either.
-fn skip_if_empty(exprs: &mut Exprs, start: Expr, extent: Expr) -> Expr {
+/// When a loop that starts early runs at all, and where it ends. Warming up serves the first
+/// iteration, so it shares that one's guard, and a loop that would be empty has none.
+fn warmed_up(
+    exprs: &mut Exprs,
+    (counter, guard): (Var, Expr),
+    [start, extent]: [Expr; 2],
+) -> (Expr, Expr) {
     let zero = exprs.index(0);
     let runs = exprs.lt(zero, extent);
-    exprs.select(runs, extent, start)
-}
-
-/// Sorts stages into those that also share the loop at `depth`.
-fn sharing(members: Vec<Traversal>, depth: usize) -> Vec<Vec<Traversal>> {
-    let follows = |a: &Traversal, b: &Traversal| {
-        let shares = |with: &crate::ir::ComputeWith| {
-            (with.func, with.stage) == (b.stage.func, b.stage.index)
-                && with.alignments.len() > depth
-        };
-        a.stage.schedule.compute_with.as_ref().is_some_and(shares)
-            && depth < a.loops.len().min(b.loops.len())
-    };
-    connected(members, |a, b| follows(a, b) || follows(b, a))
-}
-
-/// Groups the items that are linked, however indirectly. Groups and their items keep their order.
-pub fn connected<T>(items: Vec<T>, linked: impl Fn(&T, &T) -> bool) -> Vec<Vec<T>> {
-    let mut labels: Vec<usize> = (0..items.len()).collect();
-    for b in 0..items.len() {
-        for a in (0..b).filter(|&a| linked(&items[a], &items[b])) {
-            let (kept, dropped) = (labels[a].min(labels[b]), labels[a].max(labels[b]));
-            labels.iter_mut().filter(|label| **label == dropped).for_each(|label| *label = kept);
-        }
-    }
-    let mut groups = std::collections::BTreeMap::<usize, Vec<T>>::new();
-    labels
-        .into_iter()
-        .zip(items)
-        .for_each(|(label, item)| groups.entry(label).or_default().push(item));
-    groups.into_values().collect()
-}
-
-/// Makes one counter serve the loop at `depth` of every member, and gives it with its extent.
-fn share_counter(
-    exprs: &mut Exprs,
-    members: &mut [Traversal],
-    depth: usize,
-    may_rewind: bool,
-) -> (Var, Expr) {
-    let leader = members[0].loops[depth];
-    if members.len() == 1 && !may_rewind {
-        return (leader.counter, leader.extent);
-    }
-    let leader_span = Span::with_extent(exprs, leader.base, leader.extent);
-    let place = |member: &Traversal| {
-        let own = member.loops[depth];
-        let min = match member
-            .stage
-            .schedule
-            .compute_with
-            .as_ref()
-            .and_then(|with| with.alignments.get(depth))
-        {
-            Some(Alignment::Start) => leader_span.min,
-            Some(Alignment::End) => {
-                let slack = exprs.sub(leader.extent, own.extent);
-                exprs.add(leader_span.min, slack)
-            }
-            _ => own.base,
-        };
-        Span::with_extent(exprs, min, own.extent)
-    };
-    let spans: Vec<Span> = members.iter().map(place).collect();
-    let whole = spans.iter().fold(spans[0], |hull, &span| hull.hull(exprs, span));
-    let extent = whole.extent(exprs);
-    let first = if may_rewind { -MOST_WARM_UP - 1 } else { 0 };
-    let counter = exprs.counter(exprs.name(leader.counter).to_owned(), first, extent);
-    let count = if exprs.upper_bound(extent) <= 1 && !may_rewind {
-        exprs.index(0)
-    } else {
-        exprs.var(counter)
-    };
-    for (member, span) in members.iter_mut().zip(spans) {
-        let own = member.loops[depth];
-        let delay = exprs.sub(span.min, whole.min);
-        let value = exprs.sub(count, delay);
-        let (zero, last) = (exprs.index(0), exprs.offset(own.extent, -1));
-        let min = if span.min == whole.min { value } else { zero };
-        let max = if span.max == whole.max { value } else { last };
-        let guards = [exprs.le(min, value), exprs.le(value, max)];
-        let mut value = within(exprs, [value, min, max]);
-        // What was built on the member's own counter relies on that one's range not to overflow.
-        let replaced = exprs.var(own.counter);
-        if member.has_products(exprs) {
-            let most = exprs.index(exprs.range(replaced).max as i64);
-            value = exprs.clamp(value, zero, most);
-        }
-        member.rebind(exprs, own.counter, value);
-        member.guards.splice(0..0, guards);
-    }
-    (counter, extent)
+    (exprs.substitute(guard, counter, zero), exprs.select(runs, extent, start))
 }

@@ -73,13 +73,13 @@ impl Partitioner<'_> {
     }
 
     fn each(&mut self, mut each: For) -> Block {
-        if self.lanes.is_empty()
-            && let Some(wide) =
-                elements::in_wider_vectors(self.exprs, self.storages, self.target, &each)
+        let jam = Jam::of(self.exprs, self.storages, self.target, &each);
+        if let Some(jam) = jam.filter(|_| self.lanes.is_empty())
+            && let Some(wide) = elements::in_wider_vectors(self.exprs, &each, jam.factor)
         {
             return wide;
         }
-        let can_jam = Jam::of(self.exprs, self.storages, self.target, &each).is_some();
+        let can_jam = jam.is_some();
         let interior = (each.partition != Partition::Never)
             .then(|| Interior::find(self.exprs, self.storages, &self.lanes, &each, can_jam));
         let Some((body, conditions)) = interior.flatten() else {

@@ -9,9 +9,11 @@ use super::failure::{Code, check, message};
 use super::interval::Bounds;
 use super::nest::{Nest, Open};
 use super::slope::Slopes;
-use super::stage::AxisExtent;
+use super::stage::{AxisExtent, Realized};
 use super::stmt::{Block, Mode, Span};
-use crate::ir::{Expr, Exprs, FuncId, Level, LoopKind, Prim, Range, Var};
+use crate::ir::{
+    Bound, Expr, Exprs, ExternArgument, FuncId, Level, LoopKind, Pipeline, Prim, Range, Source, Var,
+};
 
 /// The most iterations that a loop is rewound by.
 pub const MOST_WARM_UP: i64 = 4096;
@@ -127,12 +129,7 @@ impl Nest<'_> {
     /// Finds the loops along which successive regions of a Func overlap.
     pub(super) fn find_sliding(&mut self, func: FuncId, region: &[Span]) -> Sliding {
         let mut sliding = Sliding::default();
-        let definition = &self.pipeline[func];
-        if definition.external.is_some()
-            || definition.schedule.memoized
-            || definition.debug_file.is_some()
-            || self.never_slides[func.index()]
-        {
+        if self.never_slides[func.index()] {
             return sliding;
         }
         for depth in (self.first_shared_depth(func)..self.open.len()).rev() {
@@ -256,4 +253,43 @@ impl Nest<'_> {
         }
         Some((slide.dim, fold?))
     }
+}
+
+/// For each Func, whether it must be computed whole each time: the host or a cache sees all of it,
+/// or it is padded.
+pub fn never_sliding(exprs: &mut Exprs, pipeline: &Pipeline, funcs: &[Realized]) -> Vec<bool> {
+    let mut never = padded(exprs, funcs);
+    for (index, func) in pipeline.funcs.iter().enumerate() {
+        never[index] |=
+            func.external.is_some() || func.schedule.memoized || func.debug_file.is_some();
+        for argument in &funcs[index].extern_arguments {
+            if let ExternArgument::Buffer(Source::Func(input)) = argument {
+                never[input.index()] = true;
+            }
+        }
+    }
+    never
+}
+
+/// The Funcs whose extent is rounded up from wherever their region starts, and those that they read.
+/// Such padding can lie outside what outer levels computed, so no later iteration may reuse it.
+fn padded(exprs: &mut Exprs, funcs: &[Realized]) -> Vec<bool> {
+    let floats = |bound: &Bound| {
+        bound.min.is_none()
+            && (bound.extent.is_some() || (bound.modulus.is_some() && bound.remainder.is_none()))
+    };
+    let mut padded: Vec<bool> = funcs.iter().map(|func| func.bounds.iter().any(floats)).collect();
+    for (index, func) in funcs.iter().enumerate().rev() {
+        if !padded[index] {
+            continue;
+        }
+        for (_, variant) in func.stages.iter().flat_map(|stage| stage.variants(exprs)) {
+            for read in &variant.reads {
+                if let Source::Func(producer) = read.source {
+                    padded[producer.index()] = true;
+                }
+            }
+        }
+    }
+    padded
 }

@@ -54,6 +54,20 @@ fn saturating_casts_are_packs() {
 }
 
 #[test]
+fn a_short_table_is_permuted_in_registers() {
+    let text = assembly(Type::U8, |builder, a, _| {
+        builder.input("table", Type::U8, 1).at(&[a.cast(Type::I32)])
+    });
+    assert!(text.contains("vpshufb") && !text.contains("vpinsrb"), "{text}");
+}
+
+#[test]
+fn bytes_are_weighted_in_pairs() {
+    let text = assembly(Type::U8, |_, a, b| a.cast(Type::U16) * 27 + b.cast(Type::U16) * 14);
+    assert!(text.contains("vpmaddubsw"), "{text}");
+}
+
+#[test]
 fn division_stays_in_vectors() {
     assert!(assembly(Type::U16, |_, a, _| a / 9).contains("vpmulhuw"));
     assert!(assembly(Type::I32, |_, a, _| a / 9).contains("vpmuludq"));

@@ -324,3 +324,40 @@ fn a_query_allows_for_any_value_of_an_element_that_it_cannot_read() {
     let f = b.func("f", &[x], &[b.input("input", Type::U16, 1).at(&[x + shift])]);
     lowered(&b, &f, &[5]);
 }
+
+#[test]
+fn a_sum_over_a_box_finds_each_column_once() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let input = b.input("input", Type::U32, 2);
+    let taps = (0..25).map(|i| input.at(&[x + i % 5, y + i / 5]));
+    let f = b.func("f", &[x, y], &[taps.map(|tap| tap * tap).reduce(|a, b| a + b).unwrap()]);
+    f.split("x", "xo", "xi", 8, Tail::RoundUp).vectorize("xi");
+    let nest = lowered(&b, &f, &[40, 3]);
+    assert_eq!(count(&body(&nest, "for xo"), "= input["), 10, "{nest}");
+}
+
+#[test]
+fn accumulators_that_lie_apart_are_summed_as_one_vector() {
+    let b = Builder::default();
+    let ([x, y], r) = (b.vars(["x", "y"]), b.rvar("r", 0, 101));
+    let sum = b.func("sum", &[x, y], &[b.i32(0).cast(Type::U32)]);
+    let update =
+        sum.update(&[x, y], &[sum.at(&[x, y]) + b.input("a", Type::U32, 3).at(&[y, r, x])]);
+    update
+        .split("y", "yo", "yi", 8, Tail::RoundUp)
+        .reorder(&["yi", "r", "x", "yo"])
+        .vectorize("yi");
+    let nest = lowered(&b, &sum, &[3, 16]);
+    assert_eq!(count(&body(&nest, "for r"), "sum["), 0, "{nest}");
+}
+
+#[test]
+fn parallel_strips_are_made_equal() {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let f = b.func("f", &[x], &[b.input("input", Type::U8, 1).at(&[x])]);
+    f.bound("x", -2, 186).split("x", "xo", "xi", 60, Tail::ShiftInwards).parallel("xo");
+    let nest = lowered(&b, &f, &[186]);
+    assert!(nest.contains("parallel xo in 0..4") && nest.contains("47*xo"), "{nest}");
+}

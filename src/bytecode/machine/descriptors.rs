@@ -39,7 +39,6 @@ impl Thread<'_> {
             if room.is_null() {
                 return Err(self.out_of_memory());
             }
-            let alignment = alignment.max(buffer.ty.bytes());
             reachable = room.wrapping_add(memory.addr().wrapping_sub(room.addr()) % alignment);
             // SAFETY: the elements lie in the span at `memory`, and there is as much room.
             unsafe { copy_elements(&elements, memory, [memory, reachable]) };

@@ -1,13 +1,11 @@
 //! Sees a loop over vectors as one over their elements, which can then be grouped another way.
 
-use super::jam::{Jam, is_repeatable};
+use super::jam::is_repeatable;
 use super::revectorize::in_groups;
 use super::{accesses, only_assignment};
-use crate::Target;
 use crate::ir::{Expr, Exprs, Op, Partition, Prim, Substitution};
 use crate::lower::slope::Slopes;
 use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, branch, map_exprs};
-use crate::lower::storage::Storages;
 
 /// The loop over elements, if a boundary that mirrors or wraps would make whole vectors at the edges
 /// run lane by lane. Only the elements beyond the boundary then do.
@@ -28,15 +26,10 @@ pub fn at_folded_edges(exprs: &mut Exprs, each: &For) -> Option<For> {
 
 /// A loop whose only boundary is a last vector that shifts inwards, in wider vectors that do so too.
 /// That leaves no edge. The loop itself remains for rows that are shorter than one of those.
-pub fn in_wider_vectors(
-    exprs: &mut Exprs,
-    storages: &Storages,
-    target: &Target,
-    each: &For,
-) -> Option<Block> {
+pub fn in_wider_vectors(exprs: &mut Exprs, each: &For, factor: usize) -> Option<Block> {
     let vector =
         vector_in(each).filter(|vector| matches!(vector.body[..], [Stmt::Assign { .. }]))?;
-    let lanes = exprs.as_i64(vector.end)? * Jam::of(exprs, storages, target, each)?.factor as i64;
+    let lanes = exprs.as_i64(vector.end)? * factor as i64;
     let flat = elements(exprs, each)?;
     let mut has_boundary = false;
     exprs.walk(flat.body.first()?.exprs().into_iter().copied(), |e, node| {

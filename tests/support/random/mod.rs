@@ -4,6 +4,7 @@
 //! what is left is still legal.
 
 mod algorithm;
+mod filters;
 mod levels;
 mod loops;
 mod values;
@@ -51,6 +52,13 @@ impl Sample {
 
     fn draw(scheduling: Scheduling, seed: u64, dropped: &[Choice], has_gpu: bool) -> Sample {
         let (builder, dice) = (Builder::default(), &mut Dice::without(seed, dropped));
+        if !has_gpu && scheduling == Scheduling::File && dice.named("filter").chance(10) {
+            let (output, region) = filters::define(&builder, &mut dice.fork());
+            let (script, pipeline) = (builder.script(), builder.finish(&[&output]));
+            let mut case = Case { queries_by_bytecode: true, ..Case::new(pipeline, &region) };
+            vary_the_run(&mut case, dice);
+            return Sample { case, script, excuses: Vec::new(), choices: dice.taken() };
+        }
         let algorithm = algorithm::define(&builder, &mut dice.fork());
         let (mut excuses, for_schedule) = (Vec::new(), &mut dice.fork());
         if scheduling == Scheduling::File {
@@ -109,7 +117,8 @@ fn vary_the_run(case: &mut Case, dice: &mut Dice) {
     case.threads = if dice.chance(70) { 3 } else { 1 };
     case.guard = if dice.chance(40) { Guard::Before } else { Guard::After };
     if let Some(mut dice) = dice.maybe(40) {
-        let older = dice.pick(&["x86-64-linux-sse41", "x86-64-linux-avx2-fma-f16c"]).parse();
+        let older = dice.pick(&["sse41", "sse41", "avx2", "avx2", "avx512_skylake"]);
+        let older = format!("x86-64-linux-{older}").parse();
         case.target = older.ok().filter(Target::runs_on_host).unwrap_or_else(Target::host);
     }
     for argument in &mut case.pipeline.arguments {

@@ -10,12 +10,13 @@
 mod support;
 
 use clap::{Parser, ValueEnum};
-use hlpipe::Scheduling;
+use hlpipe::{Scheduling, Target};
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use support::Choice;
 use support::case::Compile;
 use support::hostile::{Fate, attempt, damaged, mutated};
 use support::random::{Pass, Sample, shrink};
@@ -36,6 +37,9 @@ struct Options {
     /// Check the bytecode and its machine, as a build without LLVM always does
     #[arg(long)]
     bytecode: bool,
+    /// Draw GPU schedules, and run them on this target, such as host-vulkan
+    #[arg(long, value_name = "TARGET")]
+    gpu: Option<Target>,
     /// Try files that are no valid pipelines, under limits of 20 s of CPU time and 4 GiB
     #[arg(long)]
     hostile: Option<Hostile>,
@@ -73,6 +77,13 @@ impl Options {
     fn scheduling(&self) -> Scheduling {
         if self.auto { Scheduling::Automatic } else { Scheduling::File }
     }
+
+    fn sample(&self, seed: u64, dropped: &[Choice]) -> Sample {
+        match self.gpu.as_ref().map(|target| target.gpu.expect("a target with a GPU")) {
+            Some(api) => Sample::on_gpu(self.scheduling(), seed, dropped, api),
+            None => Sample::with(self.scheduling(), seed, dropped),
+        }
+    }
 }
 
 /// How a check ended. Shrinking keeps this the same.
@@ -96,8 +107,8 @@ fn main() -> ExitCode {
     let mut counts = BTreeMap::<Verdict, u64>::new();
     let mut seed = seeds.start;
     while seed < seeds.end {
-        let samples = (seed..seeds.end.min(seed + SEEDS_A_PROCESS))
-            .map(|seed| Sample::with(options.scheduling(), seed, &[]));
+        let samples =
+            (seed..seeds.end.min(seed + SEEDS_A_PROCESS)).map(|seed| options.sample(seed, &[]));
         for (verdict, message) in check_apart(samples, &options) {
             *counts.entry(verdict).or_default() += 1;
             if verdict > Verdict::Excused {
@@ -147,9 +158,8 @@ fn try_hostile(kind: Hostile, seeds: std::ops::Range<u64>, options: &Options) ->
 }
 
 fn explain(seed: u64, verdict: Verdict, options: &Options) {
-    let dropped =
-        shrink(options.scheduling(), seed, |sample| check_apart([sample], options)[0].0 == verdict);
-    let sample = Sample::with(options.scheduling(), seed, &dropped);
+    let draw = |dropped: &[Choice]| options.sample(seed, dropped);
+    let sample = draw(&shrink(draw, |sample| check_apart([sample], options)[0].0 == verdict));
     println!("{sample}\n{}\n", check_apart([&sample], options)[0].1);
     if let Some(path) = &options.save {
         let bytes = sample.case.pipeline.to_bytes().expect("a pipeline that can be saved");

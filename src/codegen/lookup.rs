@@ -15,7 +15,7 @@ impl<'c> Builder<'_, 'c> {
             let picks = (n * lanes..).take(lanes).map(|lane| lane % ty.lanes());
             self.reinterpret(self.shuffle(table, picks)[0], register)
         };
-        let [low, high] = [0, 1].map(nth_register);
+        let low = nth_register(0);
         let piece = |first| {
             let at = self.slice(&[indices], first..first + lanes);
             let (name, arguments) = if ty.lanes() < lanes {
@@ -27,7 +27,7 @@ impl<'c> Builder<'_, 'c> {
                 (format!("avx512.permvar.{}.512", ["qi", "hi", "si", "di"][size]), vec![low, at])
             } else {
                 let suffix = ["qi", "hi", "d", "q"][size];
-                (format!("avx512.vpermi2var.{suffix}.512"), vec![low, at, high])
+                (format!("avx512.vpermi2var.{suffix}.512"), vec![low, at, nth_register(1)])
             };
             result_of(self.call_intrinsic(&format!("llvm.x86.{name}"), &[], &arguments), register)
         };

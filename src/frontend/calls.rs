@@ -109,7 +109,8 @@ impl<'a> Decoder<'a> {
         if !table.get(func::UPDATES)?.is_empty()
             || !table.get(func::EXTERN_FUNCTION_NAME)?.is_empty()
         {
-            if self.scope.may_be_unknown {
+            if let Some(reads_unknown) = &mut self.progress.reads_unknown {
+                *reads_unknown = true;
                 return Ok(self.pipeline.exprs.make(Op::Undef, ty, &[]));
             }
             return invalid(format!(
@@ -120,8 +121,7 @@ impl<'a> Decoder<'a> {
         self.check_coordinates(name, coordinates, vars.len())?;
         let values = table.child(func::INIT_DEF)?.get(definition::VALUES)?;
         let variables = vars.into_iter().zip(coordinates.iter().copied()).collect();
-        let scope =
-            Scope { variables, may_be_unknown: self.scope.may_be_unknown, ..Scope::default() };
+        let scope = Scope { variables, ..Scope::default() };
         self.in_scope(scope, |decoder| decoder.expr(values.get(value).copied().flatten()))
     }
 

@@ -22,8 +22,6 @@ pub struct Scope<'a> {
     pub variables: FxHashMap<&'a str, Expr>,
     /// How many values each `scatter_gather` has, once one has been met.
     pub copies: Option<usize>,
-    /// Whether a read of a Func that only a run can compute is `Undef`, and not an error.
-    pub may_be_unknown: bool,
 }
 
 /// What decoding remembers from one expression to the next.
@@ -33,6 +31,8 @@ pub struct Progress {
     depth: usize,
     /// The results of `strict_float`.
     pub strict: ExprMap<Expr>,
+    /// Within a specialization's condition, whether it has read a Func that only a run can compute.
+    pub reads_unknown: Option<bool>,
 }
 
 impl<'a> Decoder<'a> {

@@ -108,7 +108,7 @@ impl<'a> Decoder<'a> {
 
         let variables = named.iter().map(|v| (v.name, self.pipeline.exprs.var(v.var))).collect();
         let pure = (place.stage > 0).then_some(pure);
-        let scope = Scope { func: Some(place.func), pure, variables, ..Scope::default() };
+        let scope = Scope { func: Some(place.func), pure, variables, copies: None };
         let assignment = self.in_scope(scope, |decoder| decoder.assignment(place, table))?;
         Ok(Definition {
             reductions,
@@ -153,34 +153,40 @@ impl<'a> Decoder<'a> {
     ) -> Result<Vec<Specialization>> {
         let (mut all, mut skips_any) = (Vec::new(), false);
         for table in definition.get(definition::SPECIALIZATIONS)? {
-            let mut next = self.specialization(place, table)?;
-            if self.pipeline.exprs.contains(next.condition, |node| node.op == Op::Undef) {
-                (next.condition, skips_any) = (self.pipeline.exprs.bool(false), true);
+            self.progress.reads_unknown = Some(false);
+            let mut condition = self.condition(table.get(specialization::CONDITION)?)?;
+            if self.progress.reads_unknown.take() == Some(true) {
+                (condition, skips_any) = (self.pipeline.exprs.bool(false), true);
             }
-            if skips_any && next.outcome.is_err() {
+            let outcome = self.outcome(place, table)?;
+            let never_fails = |definition: &Definition| {
+                let mut inner =
+                    definition.variants().into_iter().flat_map(|variant| &variant.specializations);
+                inner.all(|specialization| specialization.outcome.is_ok())
+            };
+            if skips_any && !outcome.as_ref().is_ok_and(never_fails) {
                 return invalid(
                     "specialize_fail follows a condition that reads an updated or extern Func",
                 );
             }
-            all.push(next);
+            all.push(Specialization { condition, outcome });
         }
         Ok(all)
     }
 
-    fn specialization(&mut self, place: Place<'_, 'a>, table: Table<'a>) -> Result<Specialization> {
-        let (scope, condition) = (
-            Scope { may_be_unknown: true, ..Scope::default() },
-            table.get(specialization::CONDITION)?,
-        );
-        let condition = self.in_scope(scope, |decoder| decoder.condition(condition))?;
-        let outcome = match table.get(specialization::FAILURE_MESSAGE)? {
+    /// The definition of a specialization, or its message of failure.
+    fn outcome(
+        &mut self,
+        place: Place<'_, 'a>,
+        table: Table<'a>,
+    ) -> Result<Result<Definition, String>> {
+        Ok(match table.get(specialization::FAILURE_MESSAGE)? {
             "" => {
                 let place = Place { nesting: limits::NESTING.check(place.nesting + 1)?, ..place };
                 Ok(deeper(|| self.definition(place, table.child(specialization::DEFINITION)?))?)
             }
             message => Err(message.to_owned()),
-        };
-        Ok(Specialization { condition, outcome })
+        })
     }
 
     fn extern_stage(&mut self, place: Place<'_, 'a>, table: Table<'a>) -> Result<ExternStage> {

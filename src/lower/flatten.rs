@@ -16,8 +16,6 @@ use rustc_hash::FxHashMap;
 
 /// A realization whose size has a constant bound below this is always given that size.
 const LARGEST_FIXED_SIZE: i128 = 1 << 18;
-/// So is a side that varies from one iteration to the next, so that one allocation serves them all.
-const LONGEST_FIXED_SIDE: i128 = 32;
 const LARGEST_ALLOCATION: i64 = 1 << 44;
 
 /// Shorter rows are not padded to whole cache lines.
@@ -220,8 +218,7 @@ impl Flattener<'_> {
         for size in &mut sizes {
             let most = exprs.upper_bound(*size).max(1);
             room = if most <= room { room / most } else { 0 };
-            let is_fixed = room > 0 || (most <= LONGEST_FIXED_SIDE && !exprs.is_uniform(*size));
-            *size = if is_fixed { exprs.index(most as i64) } else { exprs.max(*size, one) };
+            *size = if room > 0 { exprs.index(most as i64) } else { exprs.max(*size, one) };
         }
 
         let mut total = exprs.float(Type::F64, bytes as f64);

@@ -394,5 +394,7 @@ pub fn iteration_spans(exprs: &mut Exprs, member: &Traversal, depth: usize) -> V
 fn clamp_within(exprs: &mut Exprs, e: Expr) -> Expr {
     let Some([value, min, max]) = exprs.as_op(e, &Op::Within) else { return e };
     let capped = exprs.min(value, max);
-    if min == value { capped } else { exprs.max(capped, min) }
+    // What was built on a counter relies on its range not to overflow, even where its loop is empty.
+    let least = if exprs.range(value).min >= 0 { exprs.index(0) } else { capped };
+    exprs.max(capped, if min == value { least } else { min })
 }

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 /// The most iterations of a fused loop, far beyond what could ever finish.
 const MOST_FUSED: i64 = 1 << 48;
 
-/// Shorter strips overlap too little to matter, and longer ones could overflow as they are counted.
+/// Shorter strips differ too little to matter, and longer ones could overflow as they are counted.
 const BALANCED_STRIPS: std::ops::RangeInclusive<i64> = 16..=1024;
 
 /// The loops of one stage over one region.
@@ -256,7 +256,7 @@ fn are_strips(stage: &Stage, [outer, inner]: [Var; 2], is_bare: impl Fn(&Loop) -
     ends.is_some_and(|(rows, strips)| rows < strips && loops[rows + 1..=strips].iter().all(is_bare))
 }
 
-/// The factor that makes an even number of strips cover an extent with least overlap.
+/// The factor that makes an even number of strips cover an extent about equally.
 fn balanced(exprs: &mut Exprs, extent: Expr, factor: Expr) -> Expr {
     let Some(most) = exprs.as_i64(factor).filter(|most| BALANCED_STRIPS.contains(most)) else {
         return factor;
@@ -281,12 +281,18 @@ fn join(
     must_guard: impl Fn(&Piece) -> bool,
 ) {
     match *split {
-        Split::Split { old, outer, inner, tail, .. } => {
+        Split::Split { old, outer, inner, factor: scheduled, tail } => {
             let (piece, factor) = (&pieces[&old], pieces[&inner].extent);
             let max = Span::with_extent(exprs, piece.base, piece.extent).max;
             let outer = super::lift::product(exprs, values[&outer], factor);
             let mut start = exprs.add(piece.base, outer);
-            let tail = if must_guard(piece) { Tail::GuardWithIf } else { tail };
+            let mut tail = if must_guard(piece) { Tail::GuardWithIf } else { tail };
+            if tail == Tail::ShiftInwards && factor != scheduled {
+                // Balanced strips never overlap. Only one that is longer than the extent shifts.
+                let (spare, zero) = (exprs.sub(piece.extent, factor), exprs.index(0));
+                let shift = exprs.min(spare, zero);
+                (start, tail) = (exprs.add(start, shift), Tail::GuardWithIf);
+            }
             if tail == Tail::ShiftInwards {
                 let end = exprs.offset(max, 1);
                 let last_start = exprs.sub(end, factor);

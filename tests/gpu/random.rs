@@ -2,7 +2,7 @@
 
 use crate::support::random::{Pass, Sample};
 use crate::{apis, validate};
-use hlpipe::{GpuApi, jit};
+use hlpipe::{GpuApi, Scheduling, jit};
 use std::ops::Range;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -18,7 +18,7 @@ fn random_schedules_agree_with_the_evaluator() {
         // PoCL takes a second or two to compile each.
         let (seeds, mut agreed) = (seeds(if api == GpuApi::OpenCl { 0..30 } else { 0..150 }), 0);
         for seed in seeds.clone() {
-            let sample = Sample::on_gpu(seed, &[], api);
+            let sample = Sample::on_gpu(Scheduling::File, seed, &[], api);
             let outcome = sample.check(&jit::compile_with);
             println!("{api} seed {seed}: {outcome:?}");
             match outcome {
@@ -35,7 +35,7 @@ fn random_schedules_agree_with_the_evaluator() {
 fn random_kernels_are_valid() {
     let (seeds, mut with_kernels) = (seeds(0..100), 0);
     for seed in seeds.clone() {
-        let sample = Sample::on_gpu(seed, &[], GpuApi::Vulkan);
+        let sample = Sample::on_gpu(Scheduling::File, seed, &[], GpuApi::Vulkan);
         let count = validate(&sample.case.pipeline);
         println!("seed {seed}: {count:?} kernels");
         with_kernels += usize::from(count.unwrap_or_else(|why| panic!("{why}\n{sample}")) > 0);

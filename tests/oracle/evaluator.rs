@@ -78,7 +78,7 @@ fn shrinking_keeps_the_failure_and_little_else() {
     let is_large_failure =
         |&seed: &u64| fails(&Sample::new(seed, &[])) && lines(Sample::new(seed, &[])) > 40;
     let seed = (0..).find(is_large_failure).unwrap();
-    let small = Sample::new(seed, &shrink(hlpipe::Scheduling::File, seed, fails));
+    let small = Sample::new(seed, &shrink(|dropped| Sample::new(seed, dropped), fails));
     assert!(fails(&small) && small.case.pipeline.funcs.len() <= 3, "{small}");
     assert!(lines(small) < 15);
 }

@@ -74,6 +74,22 @@ fn a_split_by_a_parameter_demands_what_it_reads() {
 }
 
 #[test]
+fn a_producer_may_lie_in_shared_loops_that_a_parameter_splits() {
+    let b = Builder::default();
+    let ([x], p) = (b.vars(["x"]), b.scalar("p", Type::I32));
+    let first = b.func("first", &[x], &[b.input("a", Type::U16, 1).at(&[x])]);
+    let f = b.func("f", &[x], &[x.cast(Type::U16)]);
+    let g = b.func("g", &[x], &[first.at(&[x * 2])]);
+    let out = b.func("out", &[x], &[f.at(&[x + 1]) + g.at(&[x])]);
+    for func in [&f, &g] {
+        func.compute_root().split("x", "xo", "xi", p + 1, Tail::GuardWithIf);
+    }
+    g.compute_with(&f, "xi", Alignment::None);
+    first.compute_at(&g, "xi");
+    check(&b, &out, &[0..9], with_p(3));
+}
+
+#[test]
 fn exact_code_accepts_the_buffers_that_generic_code_does() {
     let b = Builder::default();
     let [x] = b.vars(["x"]);
@@ -235,7 +251,7 @@ fn wide_values_may_be_brought_back_among_the_coordinates() {
 
 #[test]
 fn a_coordinate_may_pass_through_any_i64() {
-    for kind in 0..5 {
+    for kind in 0..8 {
         let b = Builder::default();
         let [x, y] = b.vars(["x", "y"]);
         let (p, wide) = (b.scalar("p", Type::I64), (x + y).cast(Type::I64));
@@ -244,13 +260,16 @@ fn a_coordinate_may_pass_through_any_i64() {
             0 => wide + p - q,
             1 => (wide + p).min(q) - p,
             2 => (wide * p + q).with(Op::Intrinsic(Intrinsic::ShiftRight), 44),
+            5 => (x.cast(Type::I64) + y.clamp(0, 1 << 30).cast(Type::I64) * (1 << 28)) >> 28,
+            6 => (x.cast(Type::I64) + y.cast(Type::I64) * (1 << 28)) >> 28,
+            7 => (y.cast(Type::I64) * (p >> 16)) >> 28,
             3 => (wide + n * (1 << 30)) / (1 << 28),
             _ => (x.cast(Type::F64) * 1e12).cast(Type::I64) / (1 << 20) / (1 << 20),
         };
-        let table = b.func("table", &[x], &[x * 3]);
+        let table = b.func("table", &[x], &[b.input("b", Type::U8, 1).at(&[x])]);
         let out = b.func("out", &[x, y], &[table.at(&[place.cast(Type::I32)])]);
         table.compute_at(&out, "y");
-        check(&b, &out, &[-2..16, 1..4], |case| {
+        check(&b, &out, &[-2..16, 1..40], |case| {
             case.scalars.insert("p".into(), Value::from_int(Type::I64, 3i64 << 44));
             case.regions.insert("a".into(), vec![0..9]);
         });

@@ -165,7 +165,8 @@ impl Bounds {
         }
         let mut interval = combine(exprs, &node, &operands);
         if node.op == Op::Prim(Prim::Cast) && exprs.ty(node.operands[0]) == Type::I64 {
-            interval = interval.map(|end| wide::narrowed(exprs, end, node.ty));
+            let range = exprs.range(node.operands[0]);
+            interval = interval.map(|end| wide::narrowed(exprs, end, range, node.ty));
         }
         let may_wrap = node.ty.is_integer() && !node.ty.range().contains(exprs.exact_range(&node));
         // Wide signed types are assumed not to overflow. What wraps past an unsigned one only falls.

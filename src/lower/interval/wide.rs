@@ -4,8 +4,8 @@
 //! They are never trusted, and are clamped when the value is cast to something narrower.
 
 use super::Interval;
-use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Type, deeper};
-use crate::lower::lift::{COORDINATES, INTERMEDIATES, tame};
+use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Range, Type, deeper};
+use crate::lower::lift::{COORDINATES, INTERMEDIATES};
 
 /// An integer that does not vary, as an index. A u64 may not fit one, and is cut short.
 pub fn as_index(exprs: &mut Exprs, e: Expr) -> Interval {
@@ -35,15 +35,16 @@ pub fn is_cut_short(exprs: &Exprs, e: Expr, varies: impl Fn(Expr) -> bool) -> bo
     found
 }
 
-/// A bound on an i64, as one on its cast to this type.
-pub fn narrowed(exprs: &mut Exprs, end: Expr, to: Type) -> Expr {
-    if to.is_float() || to == Type::U64 || INTERMEDIATES.contains(exprs.range(end)) {
+/// A bound on an i64 that has this range, as one on its cast to another type.
+pub fn narrowed(exprs: &mut Exprs, end: Expr, range: Range, to: Type) -> Expr {
+    let is_exact = !exprs.may_overflow(end);
+    let is_modest = to.is_index() || INTERMEDIATES.contains(exprs.range(end));
+    if to.is_float() || to == Type::U64 || (is_exact && is_modest) {
         return end;
     }
-    if !exprs.may_overflow(end) {
-        return tame(exprs, end, INTERMEDIATES);
-    }
-    let [min, max] = [i32::MIN, i32::MAX].map(|limit| exprs.int(Type::I64, limit));
+    // No value that survives the cast is lost, so a true bound stays one.
+    let limits = if to.is_index() { range } else { to.range() };
+    let [min, max] = [limits.min, limits.max].map(|limit| exprs.int(Type::I64, limit));
     let end = in_i64(exprs, end, &mut ExprMap::default());
     let end = exprs.clamp(end, min, max);
     exprs.cast(Type::INDEX, end)

@@ -68,7 +68,7 @@ impl Regrouper<'_> {
             |term: &Signed| self.own_factor(term.0).is_some_and(|own| !self.targets.contains(&own));
         let is_recurrence = ty.is_float() && terms.len() > 1 && terms.iter().any(is_recurrent);
         let has_own = terms.iter().any(|term| self.own_factor(term.0).is_some());
-        let result = if let Some(columns) = self.columns(&terms).filter(|_| !has_own) {
+        let result = if let Some(columns) = (!has_own).then(|| self.columns(&terms)).flatten() {
             let mut sum = |column| (deeper(|| self.rebuild(column)), false);
             let sums = columns.into_iter().map(&mut sum).collect();
             self.pairwise(sums).expect("there are columns").0

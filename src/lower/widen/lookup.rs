@@ -25,13 +25,13 @@ impl Widener<'_> {
         let Some(window) = table_window(self.target, ty, range, self.width) else {
             return Ok(None);
         };
-        let entries = ((range.max - range.min) as usize + 1).next_multiple_of(window);
+        let entries = (range.max - range.min) as usize + 1;
         let mut first = self.exprs.offset(base, range.min as i64);
         // Masks would be too slow to make in each iteration, so a table that moves is kept inside instead.
         // It must be loaded each time, which only a short one repays.
         let moves = self.scope.counter.is_some_and(|counter| self.exprs.mentions(base, counter));
         if moves {
-            let last = self.exprs.offset(own.max, 1 - entries as i64);
+            let last = self.exprs.offset(own.max, 1 - window as i64);
             let fits = self.exprs.le(own.min, last);
             if entries > window || self.assume(fits).is_none() {
                 return Ok(None);
@@ -55,7 +55,8 @@ impl Widener<'_> {
             (places, window as i64)
         };
 
-        let mut found = Vec::new();
+        let last = self.exprs.offset(first, entries as i64 - 1);
+        let (own, mut found) = (Span { max: self.exprs.min(own.max, last), ..own }, Vec::new());
         for start in (0..entries).step_by(window) {
             let start = self.exprs.offset(first, start as i64);
             let table = match moves {

@@ -67,15 +67,17 @@ impl Widener<'_> {
     fn weighted_bytes(&mut self, sum: Expr) -> Option<Terms> {
         let (mut pending, mut terms, mut steps) = (vec![(sum, 1)], Terms::default(), 0);
         while let Some((term, weight)) = pending.pop() {
-            steps += usize::from(self.varies(term));
+            let varies = self.varies(term);
+            steps += usize::from(varies);
             let exprs = &mut *self.exprs;
             let scaled = exprs
                 .as_prim(term, Prim::Mul)
                 .and_then(|[a, factor]| Some((a, weight * Type::I16.wrap(exprs.as_int(factor)?))));
             if steps > MOST_TERMS || weight.abs() > HEAVIEST_WEIGHT {
                 return None;
-            } else if exprs.is_uniform(term) && weight == 1 {
-                terms.others.push(term);
+            } else if !varies {
+                let weight = exprs.int(exprs.ty(term), weight);
+                terms.others.push(exprs.mul(term, weight));
             } else if let Some([a, b]) = exprs.as_prim(term, Prim::Add) {
                 pending.extend([(a, weight), (b, weight)]);
             } else if let Some([a, b]) = exprs.as_prim(term, Prim::Sub) {

@@ -83,15 +83,18 @@ impl Widener<'_> {
 
     /// Doubles the width of the even or the odd lanes of a vector, which need not move for that.
     fn in_place(&mut self, ty: Type, narrow: Expr) -> Widened<Option<Expr>> {
-        let (from, vector) = (self.exprs.ty(narrow), self.vector(narrow)?);
+        let from = self.exprs.ty(narrow);
+        if !(from.is_integer() && ty.is_integer() && from.bits >= 8 && ty.bits == 2 * from.bits) {
+            return Ok(None);
+        }
+        let vector = self.vector(narrow)?;
         let (Op::Shuffle(picks), &[pairs]) =
             (&self.exprs[vector].op, &*self.exprs[vector].operands)
         else {
             return Ok(None);
         };
         let is_odd = picks[0] == 1;
-        if !(from.is_integer() && ty.is_integer() && from.bits >= 8 && ty.bits == 2 * from.bits)
-            || self.exprs.ty(pairs).lanes() != 2 * self.width
+        if self.exprs.ty(pairs).lanes() != 2 * self.width
             || !picks.iter().zip(0..).all(|(&pick, lane)| pick == 2 * lane + u32::from(is_odd))
         {
             return Ok(None);

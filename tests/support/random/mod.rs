@@ -44,8 +44,8 @@ impl Sample {
     }
 
     /// The same pipeline, with most of its stages on a GPU.
-    pub fn on_gpu(seed: u64, dropped: &[Choice], api: GpuApi) -> Sample {
-        let mut sample = Sample::draw(Scheduling::File, seed, dropped, true);
+    pub fn on_gpu(scheduling: Scheduling, seed: u64, dropped: &[Choice], api: GpuApi) -> Sample {
+        let mut sample = Sample::draw(scheduling, seed, dropped, true);
         sample.case.target.gpu = Some(api);
         sample
     }
@@ -90,16 +90,15 @@ impl Sample {
 
 /// The parts to drop from a failing seed, so that it fails with as few as possible.
 pub fn shrink(
-    scheduling: Scheduling,
-    seed: u64,
+    draw: impl Fn(&[Choice]) -> Sample,
     mut fails: impl FnMut(&Sample) -> bool,
 ) -> Vec<Choice> {
     let mut dropped = Vec::new();
     loop {
         let before = dropped.len();
-        let mut sample = Sample::with(scheduling, seed, &dropped);
+        let mut sample = draw(&dropped);
         for choice in sample.choices.clone() {
-            let smaller = Sample::with(scheduling, seed, &[&dropped[..], &[choice]].concat());
+            let smaller = draw(&[&dropped[..], &[choice]].concat());
             let is_same = || smaller.to_string() == sample.to_string();
             if sample.choices.contains(&choice) && (is_same() || fails(&smaller)) {
                 dropped.push(choice);

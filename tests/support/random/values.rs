@@ -94,6 +94,12 @@ impl<'a> Scope<'a> {
                 _ => self.data(&mut dice, -1, k),
             };
         }
+        if let Some(mut dice) = dice.named("wide").maybe(2) {
+            let (scale, other) = (dice.pick(&[8, 20, 28, 30]), self.axis(d + 1).cast(Type::I64));
+            let far = self.small.cast(Type::I64) * (1 << 30) * (1 << dice.int(0..=28));
+            x = (((x.cast(Type::I64) * (1 << scale) + other + far) >> scale) - (far >> scale))
+                .cast(Type::I32);
+        }
         self.offsets.iter().skip(d).step_by(2).fold(x, |x, &offset| x + offset)
     }
 

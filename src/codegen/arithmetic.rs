@@ -6,8 +6,7 @@
 
 use super::builder::{Builder, Built, Val, result_of};
 use crate::ir::{Kind, Prim, Type};
-use inkwell::llvm_sys::core::LLVMBuildFreeze;
-use inkwell::values::{AsValueRef, BasicValueEnum, InstructionOpcode as Opcode};
+use inkwell::values::{BasicValueEnum, InstructionOpcode as Opcode};
 use inkwell::{FloatPredicate, IntPredicate};
 
 impl<'c> Builder<'_, 'c> {
@@ -168,12 +167,12 @@ impl<'c> Builder<'_, 'c> {
         let (count, ty) = (self.cast(count, value.ty), value.ty);
         // LLVM 22 loses the sign of a 64-bit product of 16-bit numbers that is shifted and then narrowed.
         let is_at_risk = opcode != Opcode::Shl && ty.is_vector() && ty.bits == 64;
-        let value =
-            if is_at_risk && self.target().is_x86_cpu() { self.opaque(value) } else { value };
+        let is_x86 = self.target().is_x86_cpu();
+        let value = if is_at_risk && is_x86 { self.opaque(value) } else { value };
         match count.raw {
             // A mask would cost an instruction, and hide that all lanes have the same count.
-            BasicValueEnum::VectorValue(lanes) if !lanes.is_const() => {
-                self.freeze(self.binary(opcode, value, count))
+            BasicValueEnum::VectorValue(lanes) if is_x86 && !lanes.is_const() => {
+                self.opaque(self.binary(opcode, value, count))
             }
             _ => {
                 let count = self.apply_int(Prim::And, count, i64::from(value.ty.bits) - 1);
@@ -208,8 +207,15 @@ impl<'c> Builder<'_, 'c> {
 
     fn float_to_integer(&self, value: Val<'c>, to: Type) -> Val<'c> {
         if to.bits >= 32 {
-            let opcode = if to.is_signed() { Opcode::FPToSI } else { Opcode::FPToUI };
-            return self.freeze(self.convert(opcode, value, to));
+            let (opcode, saturating) = match to.is_signed() {
+                true => (Opcode::FPToSI, "llvm.fptosi.sat"),
+                false => (Opcode::FPToUI, "llvm.fptoui.sat"),
+            };
+            // Out of range, the plain form is poison. Only on x86 does the other cost more.
+            return match self.target().is_x86_cpu() {
+                true => self.opaque(self.convert(opcode, value, to)),
+                false => result_of(self.call_intrinsic(saturating, &[to, value.ty], &[value]), to),
+            };
         }
         // Any result will do out of range, and vector units narrow most cheaply by saturating.
         let wide = self.float_to_integer(value, Type::I32.with_lanes(to.lanes()));
@@ -232,14 +238,5 @@ impl<'c> Builder<'_, 'c> {
             }
             _ => self.convert(Opcode::BitCast, value, to),
         }
-    }
-
-    pub fn freeze(&self, value: Val<'c>) -> Val<'c> {
-        // SAFETY: the builder is in a block, and a freeze has the type of its live operand.
-        let raw = unsafe {
-            let operand = value.raw.as_value_ref();
-            BasicValueEnum::new(LLVMBuildFreeze(self.llvm.as_mut_ptr(), operand, c"".as_ptr()))
-        };
-        Val { raw, ..value }
     }
 }

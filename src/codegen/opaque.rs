@@ -1,4 +1,7 @@
 //! Hides a value from LLVM, where what it would make of it is slow or wrong. This costs no instruction.
+//!
+//! It also turns poison into one definite value. `freeze` does not: LLVM 22 may read a frozen
+//! constant from a different register at each use.
 
 use super::builder::{Builder, Built, Val, result_of};
 use inkwell::types::BasicType;

@@ -251,7 +251,7 @@ fn wide_values_may_be_brought_back_among_the_coordinates() {
 
 #[test]
 fn a_coordinate_may_pass_through_any_i64() {
-    for kind in 0..8 {
+    for kind in 0..9 {
         let b = Builder::default();
         let [x, y] = b.vars(["x", "y"]);
         let (p, wide) = (b.scalar("p", Type::I64), (x + y).cast(Type::I64));
@@ -260,10 +260,11 @@ fn a_coordinate_may_pass_through_any_i64() {
             0 => wide + p - q,
             1 => (wide + p).min(q) - p,
             2 => (wide * p + q).with(Op::Intrinsic(Intrinsic::ShiftRight), 44),
-            5 => (x.cast(Type::I64) + y.clamp(0, 1 << 30).cast(Type::I64) * (1 << 28)) >> 28,
-            6 => (x.cast(Type::I64) + y.cast(Type::I64) * (1 << 28)) >> 28,
-            7 => (y.cast(Type::I64) * (p >> 16)) >> 28,
             3 => (wide + n * (1 << 30)) / (1 << 28),
+            4 => (x.cast(Type::I64) + y.clamp(0, 1 << 30).cast(Type::I64) * (1 << 28)) >> 28,
+            5 => (x.cast(Type::I64) + y.cast(Type::I64) * (1 << 28)) >> 28,
+            6 => (y.cast(Type::I64) * (p >> 16)) >> 28,
+            7 => (x.cast(Type::I64) + y.cast(Type::I64) * (1 << 30) + n * (1 << 30) * 2) >> 30,
             _ => (x.cast(Type::F64) * 1e12).cast(Type::I64) / (1 << 20) / (1 << 20),
         };
         let table = b.func("table", &[x], &[b.input("b", Type::U8, 1).at(&[x])]);

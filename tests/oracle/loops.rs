@@ -179,7 +179,7 @@ fn a_scalar_loop_is_vectorized_in_narrow_lanes() {
     let [x] = b.vars(["x"]);
     let input = b.input("input", Type::U8, 1);
     let [left, right] = [x, x + 1].map(|at| input.at(&[at]).cast(Type::I32));
-    let f = b.func("f", &[x], &[((left * 3 + right + 2) / 4).cast(Type::U8)]);
+    let f = b.func("f", &[x], &[((left + right + 2) / 4).cast(Type::U8)]);
     let nest = lowered(&b, &f, &[75]);
     assert_eq!(count(&body(&nest, "for x"), "u16x32("), 2, "{nest}");
     assert_eq!(count(&body(&nest, "for x"), "i32x"), 0, "{nest}");
@@ -244,8 +244,8 @@ fn a_recurrence_is_carried_in_registers() {
 fn neighbouring_gathers_share_their_loads() {
     let b = Builder::default();
     let [x] = b.vars(["x"]);
-    let (input, table) = (b.input("input", Type::U8, 1), b.input("table", Type::U8, 1));
-    let at = input.at(&[x]).cast(Type::I32);
+    let (input, table) = (b.input("input", Type::U16, 1), b.input("table", Type::U8, 1));
+    let at = input.at(&[x]).cast(Type::I32) & 4095;
     let f = b.func("f", &[x], &[table.at(&[at]) - table.at(&[at + 1])]);
     f.split("x", "xo", "xi", 16, Tail::ShiftInwards).vectorize("xi");
     let nest = lowered(&b, &f, &[40]);

@@ -104,7 +104,7 @@ fn narrowing() {
         })
     };
     selects(&saturate(Type::I16, Type::U8), &[(AVX2, "vpackuswb", 7), (NEON, "sqxtun", 13)]);
-    selects(&saturate(Type::I32, Type::I16), &[(SSE41, "packssdw", 19), (SKYLAKE, "vpmovsdw", 9)]);
+    selects(&saturate(Type::I32, Type::I16), &[(SSE41, "packssdw", 19), (SKYLAKE, "vpackssdw", 6)]);
     let from_float =
         |to| lanewise(&[Type::F32.with_lanes(32)], |sketch, inputs| sketch.cast(inputs[0], to));
     selects(

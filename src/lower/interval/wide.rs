@@ -4,7 +4,8 @@
 //! They are never trusted, and are clamped when the value is cast to something narrower.
 
 use super::Interval;
-use crate::ir::{Expr, ExprMap, Exprs, Op, Prim, Range, Type, deeper};
+use crate::ir::Prim::{Cast, Max, Min, Mul, Select};
+use crate::ir::{Expr, ExprMap, Exprs, Op, Range, Type, deeper};
 use crate::lower::lift::{COORDINATES, INTERMEDIATES};
 
 /// An integer that does not vary, as an index. A u64 may not fit one, and is cut short.
@@ -25,8 +26,7 @@ pub fn as_index(exprs: &mut Exprs, e: Expr) -> Interval {
 pub fn is_cut_short(exprs: &Exprs, e: Expr, varies: impl Fn(Expr) -> bool) -> bool {
     let mut found = false;
     exprs.walk([e], |part, node| {
-        let is_from_float =
-            node.op == Op::Prim(Prim::Cast) && exprs.ty(node.operands[0]).is_float();
+        let is_from_float = node.op == Op::Prim(Cast) && exprs.ty(node.operands[0]).is_float();
         let (range, is_leaf) = (exprs.range(part), is_from_float || !varies(part));
         let straddles = range.min <= COORDINATES.max && COORDINATES.max < range.max;
         found |= is_leaf && node.ty == Type::U64 && straddles;
@@ -37,9 +37,7 @@ pub fn is_cut_short(exprs: &Exprs, e: Expr, varies: impl Fn(Expr) -> bool) -> bo
 
 /// A bound on an i64 that has this range, as one on its cast to another type.
 pub fn narrowed(exprs: &mut Exprs, end: Expr, range: Range, to: Type) -> Expr {
-    let is_exact = !exprs.may_overflow(end);
-    let is_modest = to.is_index() || INTERMEDIATES.contains(exprs.range(end));
-    if to.is_float() || to == Type::U64 || (is_exact && is_modest) {
+    if to.is_float() || to == Type::U64 || is_modest(exprs, end) {
         return end;
     }
     // No value that survives the cast is lost, so a true bound stays one.
@@ -56,7 +54,9 @@ fn in_i64(exprs: &mut Exprs, index: Expr, done: &mut ExprMap<Expr>) -> Expr {
     if !node.ty.is_index() {
         return index;
     }
-    if !exprs.may_overflow(index) || matches!(node.op, Op::Int(_) | Op::Prim(Prim::Cast)) {
+    let is_arithmetic =
+        matches!(node.op, Op::Sum { .. } | Op::Div | Op::Mod | Op::Prim(Mul | Min | Max | Select));
+    if !is_arithmetic || is_modest(exprs, index) {
         return exprs.cast(Type::I64, index);
     }
     if let Some(&wide) = done.get(&index) {
@@ -73,11 +73,21 @@ fn in_i64(exprs: &mut Exprs, index: Expr, done: &mut ExprMap<Expr>) -> Expr {
                 exprs.add(sum, term)
             })
         }
-        Op::Prim(prim @ (Prim::Min | Prim::Max)) => {
+        Op::Prim(prim @ (Min | Max)) => {
             operands[1..].iter().fold(operands[0], |a, &b| exprs.prim(prim, &[a, b]))
         }
         op => exprs.make(op, Type::I64, &operands),
     };
     done.insert(index, wide);
     wide
+}
+
+/// Whether each step of an index leaves room for its own bounds, which may lie further out.
+fn is_modest(exprs: &Exprs, index: Expr) -> bool {
+    let mut is_modest = !exprs.may_overflow(index);
+    exprs.walk([index], |part, node| {
+        is_modest &= !node.ty.is_index() || INTERMEDIATES.contains(exprs.range(part));
+        is_modest && node.ty.is_index()
+    });
+    is_modest
 }

@@ -68,13 +68,13 @@ pub fn has_barrier(kernel: &Kernel) -> bool {
 }
 
 pub fn translate<E: Emitter>(emitter: &mut E, kernel: &Kernel) {
-    let (values, indices, places) = Default::default();
+    let (values, constants, indices, places) = Default::default();
     let needed = if emitter.index_type() == Type::I32 {
         parts_of_indices(kernel)
     } else {
         FxHashSet::default()
     };
-    let mut walker = Walker::<E> { kernel, values, needed, indices, places };
+    let mut walker = Walker::<E> { kernel, values, constants, needed, indices, places };
     walker.parameters(emitter);
     walker.block(emitter, &kernel.function.body);
 }
@@ -82,6 +82,7 @@ pub fn translate<E: Emitter>(emitter: &mut E, kernel: &Kernel) {
 struct Walker<'a, E: Emitter> {
     kernel: &'a Kernel,
     values: FxHashMap<Value, E::Value>,
+    constants: FxHashSet<Value>,
     /// The i64 values whose low halves are needed, and those halves.
     needed: FxHashSet<Value>,
     indices: FxHashMap<Value, E::Value>,
@@ -170,6 +171,7 @@ impl<E: Emitter> Walker<'_, E> {
         match *inst {
             Inst::Constant { result, ref bits } => {
                 let value = emitter.constant(self.ty(result), bits[0]);
+                self.constants.insert(result);
                 self.define(emitter, result, value);
             }
             Inst::Compute { result, prim, ref operands } => {
@@ -205,12 +207,28 @@ impl<E: Emitter> Walker<'_, E> {
             }
             Inst::Service { service: Service::Kernel(KernelOp::Barrier), .. } => emitter.barrier(),
             Inst::Loop { counter, start, end, ref body } => {
-                emitter.repeat(self.values[&start], |emitter, current| {
-                    self.define(emitter, counter, current);
-                    self.block(emitter, body);
-                    let one = emitter.constant(Type::I64, 1);
-                    let next = emitter.compute(Prim::Add, Type::I64, &[current, one]);
-                    [next, emitter.compute(Prim::Lt, Type::BOOL, &[next, self.values[&end]])]
+                let [first, last] = [start, end].map(|value| self.values[&value]);
+                let is_constant = [start, end].iter().all(|value| self.constants.contains(value));
+                let mut repeat = |emitter: &mut E| {
+                    emitter.repeat(first, |emitter, current| {
+                        self.define(emitter, counter, current);
+                        self.block(emitter, body);
+                        let one = emitter.constant(Type::I64, 1);
+                        let next = emitter.compute(Prim::Add, Type::I64, &[current, one]);
+                        [next, emitter.compute(Prim::Lt, Type::BOOL, &[next, last])]
+                    });
+                };
+                if is_constant {
+                    return repeat(emitter);
+                }
+                // No loop is empty. But without this test PoCL 7.1 takes all threads to go round
+                // equally often, and runs the loops inside in lockstep.
+                let is_entered = emitter.compute(Prim::Lt, Type::BOOL, &[first, last]);
+                emitter.branch(is_entered, |emitter, holds| {
+                    if holds {
+                        repeat(emitter);
+                    }
+                    Vec::new()
                 });
             }
             Inst::If { condition, ref then, ref otherwise, ref results, .. } => {

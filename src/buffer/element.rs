@@ -3,7 +3,7 @@
 use crate::ir::Type;
 use crate::{Error, Result};
 use half::{bf16, f16};
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 
 /// A Rust type that can be a scalar argument, or the element of a buffer.
 pub trait Element: Copy + Debug + Send + Sync + sealed::Sealed + 'static {
@@ -33,11 +33,11 @@ impl Scalar {
         Scalar { ty, bits: bits & !u64::MAX.unbounded_shl(ty.bits.into()) }
     }
 
-    /// Reads a decimal number, `true`, `false`, `nan` or `inf`. An integer must fit the type.
+    /// Reads a decimal number, `true`, `false`, `nan` or `inf`. A number must fit the type.
     pub fn parse(ty: Type, text: &str) -> Result<Scalar> {
         let is = |fault: &str| Error::Argument(format!("`{text}` is {fault}"));
         let float = || text.parse::<f64>().map_err(|_| is("not a number"));
-        Ok(match ty {
+        let scalar: Scalar = match ty {
             Type::BOOL => match text {
                 "true" | "1" => true.into(),
                 "false" | "0" => false.into(),
@@ -54,7 +54,16 @@ impl Scalar {
                     value.ok_or_else(|| is(&format!("not an integer from {low} to {high}")));
                 Scalar::from_bits(ty, value? as u64)
             }
-        })
+        };
+        if scalar.as_float().is_some_and(f64::is_infinite) && text.contains(char::is_numeric) {
+            return Err(is(&format!("too large for {ty}")));
+        }
+        Ok(scalar)
+    }
+
+    fn as_float(self) -> Option<f64> {
+        let narrow = self.get::<f16>().map(f64::from).or(self.get::<bf16>().map(f64::from));
+        narrow.or(self.get::<f32>().map(f64::from)).or(self.get::<f64>())
     }
 
     pub fn ty(self) -> Type {
@@ -68,6 +77,18 @@ impl Scalar {
     /// The value, if it has this type.
     pub fn get<T: Element>(self) -> Option<T> {
         (self.ty == T::TYPE).then(|| T::from_word(self.bits))
+    }
+}
+
+/// In a form that [`Scalar::parse`] reads.
+impl fmt::Display for Scalar {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.as_float() {
+            Some(value) if self.ty == Type::F64 => write!(out, "{value:?}"),
+            Some(value) => write!(out, "{:?}", value as f32),
+            None if self.ty.is_bool() => write!(out, "{}", self.bits == 1),
+            None => write!(out, "{}", self.ty.wrap(self.bits.into())),
+        }
     }
 }
 
@@ -113,4 +134,26 @@ elements! {
     bf16: BF16, bf16::to_bits, bf16::from_bits;
     f32: F32, f32::to_bits, f32::from_bits;
     f64: F64, f64::to_bits, f64::from_bits;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scalar_is_printed_as_it_is_read() {
+        let floats = [(Type::F16, "65504.0"), (Type::F32, "0.1"), (Type::F64, "-inf")];
+        let others = [(Type::BOOL, "true"), (Type::I8, "-3"), (Type::U64, "18446744073709551615")];
+        for (ty, text) in floats.into_iter().chain(others) {
+            assert_eq!(Scalar::parse(ty, text).unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_number_does_not_become_infinite() {
+        for (ty, text) in [(Type::F16, "70000"), (Type::F32, "-1e40"), (Type::F64, "1e400")] {
+            let error = Scalar::parse(ty, text).unwrap_err().to_string();
+            assert!(error.contains("too large"), "{error}");
+        }
+    }
 }

@@ -121,6 +121,13 @@ fn a_stencil_with_no_boundary_gets_the_largest_output_that_its_input_allows() {
 }
 
 #[test]
+fn a_size_that_was_worked_out_is_told() {
+    let run = "run @cli/valid_sum input=zeros --extent input=4,3 out=out.npy";
+    assert_eq!(Folder::new().hlpipe(run).stderr, "note: using --extent out=2,2 --min out=1,0\n");
+    assert_eq!(Folder::new().hlpipe(&format!("{run} --extent out=1,1 --min out=1,0")).stderr, "");
+}
+
+#[test]
 fn generated_inputs_are_as_large_as_the_output_needs() {
     let folder = Folder::new();
     let run = |line: &str| {

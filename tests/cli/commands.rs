@@ -44,8 +44,7 @@ fn info_gives_arguments_stages_and_needed_regions() {
     let info = folder.hlpipe("info @cli/valid_sum --extent out=10,20 --json").succeeds();
     let info: Value = serde_json::from_str(&info).unwrap();
     let region = json!({"min": [-1, 0], "extent": [12, 21]});
-    let input =
-        json!({"name": "input", "kind": "input", "type": "u16", "dimensions": 2, "region": region});
+    let input = json!({"name": "input", "kind": "input", "type": "u16", "dimensions": 2, "default": null, "region": region});
     assert_eq!(info["arguments"][0], input);
     assert_eq!(
         (&info["funcs"][1]["name"], &info["funcs"][1]["compute"]),

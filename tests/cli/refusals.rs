@@ -37,6 +37,9 @@ fn a_malformed_command_line_is_status_2() {
 fn a_bad_pipeline_file_is_named() {
     refused(&prepared(), "run absent.hlpipe", 1, "absent.hlpipe");
     refused(&prepared(), "info in.npy", 1, "not a valid pipeline file");
+    let folder = prepared();
+    folder.hlpipe("compile @cli/copy_grey --emit bytecode").succeeds();
+    refused(&folder, "info copy_grey.hlbc", 1, "is bytecode");
 }
 
 #[test]

@@ -31,6 +31,15 @@ fn random_schedules_agree_with_the_evaluator() {
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
+/// These have loops inside a loop whose extent differs from thread to thread.
+#[test]
+fn threads_may_go_round_a_loop_unequally_often() {
+    for (api, seed) in apis().into_iter().flat_map(|api| [171, 352, 509].map(|seed| (api, seed))) {
+        let sample = Sample::on_gpu(Scheduling::File, seed, &[], api);
+        assert_eq!(sample.check(&jit::compile_with).unwrap(), Pass::Agreed, "{api}: {sample}");
+    }
+}
+
 #[test]
 fn random_kernels_are_valid() {
     let (seeds, mut with_kernels) = (seeds(0..100), 0);

@@ -3,6 +3,7 @@
 use crate::args::CompileArgs;
 use crate::files::Staged;
 use crate::html;
+use crate::runnable::Runnable;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use hlpipe::bytecode::Module;
@@ -50,7 +51,7 @@ pub enum Artifact {
 pub fn compile(args: &CompileArgs) -> Result<()> {
     let name = args.name.clone().unwrap_or_else(|| name_from(&args.pipeline));
     ensure!(name_from(name.as_ref()) == name, "`{name}` is not plain; give a --name");
-    let mut pipeline = Pipeline::load(&args.pipeline)?;
+    let mut pipeline = Runnable::load_pipeline(&args.pipeline)?;
     if !args.inputs.is_empty() {
         pipeline = pipeline.with_input_order(args.inputs.clone()).context("--inputs")?;
     }

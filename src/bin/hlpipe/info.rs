@@ -23,7 +23,7 @@ struct Info {
 }
 
 pub fn info(args: &InfoArgs) -> Result<()> {
-    let pipeline = Pipeline::load(&args.source.pipeline)?;
+    let pipeline = Runnable::load_pipeline(&args.source.pipeline)?;
     let options = args.source.options();
     let regions = regions(&pipeline, args, options.clone())?;
     let pipeline = options.scheduled(&pipeline)?.into_owned();
@@ -61,8 +61,9 @@ impl Info {
             let region = self.regions.get(&parameter.name).map(|region| {
                 format!("min {} extent {}", list(&region.mins()), list(&region.extents()))
             });
+            let default = parameter.default.map(|value| format!("default {value}"));
             let (role, ty) = (role_name(parameter.role).into(), format!("{}{rank}", parameter.ty));
-            [parameter.name, role, ty, region.unwrap_or_default()]
+            [parameter.name, role, ty, region.or(default).unwrap_or_default()]
         });
         let funcs = self.pipeline.funcs.iter().map(|func| {
             let stages = match func.stages.len() - 1 {
@@ -87,6 +88,7 @@ impl Info {
                 "kind": role_name(parameter.role),
                 "type": parameter.ty.to_string(),
                 "dimensions": parameter.rank,
+                "default": parameter.default.map(|value| value.to_string()),
                 "region": region.map(|region| json!({"min": region.mins(), "extent": region.extents()})),
             })
         });

@@ -4,7 +4,7 @@ use crate::args::{Bindings, JobArgs};
 use crate::files::Staged;
 use crate::job::Job;
 use crate::runnable::Runnable;
-use crate::{measurements, report, sizes};
+use crate::{list, measurements, printable, report, sizes};
 use anyhow::{Context, Result, ensure};
 use hlpipe::{CodeCache, Compiled, Host, Options, Role};
 use indicatif::ProgressBar;
@@ -13,11 +13,12 @@ use std::path::Path;
 
 pub fn once(args: &JobArgs) -> Result<()> {
     let pipeline = Runnable::load(&args.source.pipeline)?;
-    let job = Job::new(&pipeline, &args.bindings)?;
+    let mut job = Job::new(&pipeline, &args.bindings)?;
     job.expect_files()?;
     let mut staged = Staged::default();
     let options = Options { cache: cache(), ..options(args, Some(&job), &mut staged)? };
     let compiled = pipeline.prepare(args.backend, options)?;
+    settle_aloud(&mut job, &pipeline, &compiled)?;
     execute(job, &pipeline, &compiled, args, staged)?;
     measurements::show_profile(&compiled, args)
 }
@@ -88,6 +89,18 @@ fn host(args: &JobArgs, staged: &mut Staged) -> Result<Host> {
         host = unsafe { host.library(library) }?;
     }
     Ok(host)
+}
+
+/// Says what size each output was taken to have, since the pipeline may be meant for another.
+fn settle_aloud(job: &mut Job, pipeline: &Runnable, compiled: &Compiled) -> Result<()> {
+    let is_guessed: Vec<bool> = job.outputs.iter().map(|it| it.bounds.is_none()).collect();
+    sizes::settle(job, pipeline.pipeline(), compiled)?;
+    for (output, _) in job.outputs.iter().zip(is_guessed).filter(|(_, is_guessed)| *is_guessed) {
+        let (name, bounds) = (printable(&output.parameter.name), output.known_bounds());
+        let (extents, mins) = (list(&bounds.extents()), list(&bounds.mins()));
+        eprintln!("note: using --extent {name}={extents} --min {name}={mins}");
+    }
+    Ok(())
 }
 
 fn execute(

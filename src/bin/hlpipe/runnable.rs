@@ -1,6 +1,6 @@
 //! The file that is to be run, and the back end that runs it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use hlpipe::bytecode::{self, Module};
 use hlpipe::{Compiled, Options, Parameter, Pipeline};
@@ -26,6 +26,16 @@ impl Runnable {
             Some(extension) if extension == "hlbc" => Runnable::Bytecode(Module::load(path)?),
             _ => Runnable::Pipeline(Box::new(Pipeline::load(path)?)),
         })
+    }
+
+    /// For the commands that cannot use bytecode.
+    pub fn load_pipeline(path: &Path) -> Result<Pipeline> {
+        match Runnable::load(path)? {
+            Runnable::Pipeline(pipeline) => Ok(*pipeline),
+            Runnable::Bytecode(_) => {
+                bail!("{} is bytecode, which is for run, bench and disassemble", path.display())
+            }
+        }
     }
 
     pub fn prepare(&self, backend: Option<Backend>, options: Options) -> Result<Compiled> {

@@ -13,7 +13,7 @@ use std::io::Write;
 use std::time::Instant;
 
 pub fn tune(args: &TuneArgs) -> Result<()> {
-    let pipeline = Pipeline::load(&args.job.source.pipeline)?;
+    let pipeline = Runnable::load_pipeline(&args.job.source.pipeline)?;
     let mut job = Job::new(&Runnable::Pipeline(Box::new(pipeline.clone())), &args.job.bindings)?;
     let mut staged = Staged::default();
     anyhow::ensure!(

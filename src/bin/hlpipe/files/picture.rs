@@ -67,12 +67,16 @@ pub fn write(buffer: View, extension: &str, out: &mut (impl Write + Seek)) -> Re
     let (ty, channels) = (buffer.ty(), channels_of(&buffer));
     check_form(ty, buffer.shape().rank())?;
     ensure!(!buffer.shape().is_empty(), "a picture cannot be empty");
-    let (allowed, advice): (&[i32], _) = match extension {
-        "png" => (&[1, 2, 3, 4], "dimension 2 holds the channels, so use .npy"),
-        "tif" | "tiff" => (&[1, 3, 4], "use .png or .npy"),
-        "pgm" => (&[1], "use .ppm, .png or .npy"),
-        "ppm" => (&[3], "use .pgm, .png or .npy"),
-        _ => (&[1, 3], "use .png or .npy"),
+    let advice = match channels {
+        1..=4 => "use .png or .npy",
+        _ => "dimension 2 holds the channels, so use .npy",
+    };
+    let allowed: &[i32] = match extension {
+        "png" => &[1, 2, 3, 4],
+        "tif" | "tiff" => &[1, 3, 4],
+        "pgm" => &[1],
+        "ppm" => &[3],
+        _ => &[1, 3],
     };
     ensure!(
         allowed.contains(&channels),

@@ -18,6 +18,8 @@ impl<'c> Builder<'_, 'c> {
         let low = nth_register(0);
         let piece = |first| {
             let at = self.slice(&[indices], first..first + lanes);
+            // LLVM 22 garbles a shuffle of 64-bit lanes once it finds that only two are needed.
+            let at = if ty.bits == 64 { self.opaque(at) } else { at };
             let (name, arguments) = if ty.lanes() < lanes {
                 let name = if is_wide { "avx512.pshuf.b.512" } else { "avx2.pshuf.b" };
                 (name.to_owned(), vec![low, self.apply_int(Prim::And, at, 15)])

@@ -278,6 +278,20 @@ fn a_coordinate_may_pass_through_any_i64() {
 }
 
 #[test]
+fn any_number_of_lanes_look_up_any_size_of_entry() {
+    for ty in [Type::U8, Type::U16, Type::F32, Type::U64] {
+        for lanes in [2, 3, 4] {
+            let b = Builder::default();
+            let [x] = b.vars(["x"]);
+            let place = b.input("a", Type::U8, 1).at(&[x]).cast(Type::I32) & 7;
+            let out = b.func("out", &[x], &[b.input("table", ty, 1).at(&[place])]);
+            out.bound("x", 0, lanes).vectorize("x");
+            check(&b, &out, &[0..lanes], |_| {});
+        }
+    }
+}
+
+#[test]
 fn a_producer_relies_on_no_predicate_that_is_tested_further_in() {
     let b = Builder::default();
     let ([x, y], r, t) = (b.vars(["x", "y"]), b.rvar("r", 2, 3), b.rvar("t", 0, 1));

@@ -1,7 +1,7 @@
 //! One case for each way that a kernel uses its threads and its memory.
 
 use crate::support::case::Case;
-use crate::support::{Builder, Func, Term};
+use crate::support::{Builder, Func, Term, Value};
 use crate::{check, kernels, tile};
 use hlpipe::ir::LoopKind::{GpuBlock, GpuLane, GpuThread};
 use hlpipe::ir::Tail;
@@ -53,7 +53,7 @@ fn a_size_that_only_the_run_knows_goes_in_device_memory() {
     rows.compute_at(&blur, "xo").gpu(GpuThread, &["x", "y"]);
     let mut case = Case::new(b.finish(&[&blur]), &[0..19, 0..9]);
     assert_eq!(scratch(&case.pipeline), Space::Device { written: true });
-    case.scalars.insert("reach".into(), crate::support::Value::from_int(Type::I32, 21));
+    case.scalars.insert("reach".into(), Value::from_int(Type::I32, 21));
     check(case);
 }
 
@@ -91,4 +91,20 @@ fn a_grid_may_be_longer_than_one_launch() {
     let ramp = b.func("ramp", &[x, y], &[x + y * 3]);
     ramp.gpu(GpuBlock, &["x", "y"]);
     check(Case::new(b.finish(&[&ramp]), &[0..1, 0..66000]));
+}
+
+#[test]
+fn a_specialization_may_choose_between_the_gpu_and_the_cpu() {
+    for on_gpu in [false, true] {
+        let b = Builder::default();
+        let ([x], is_offloaded) = (b.vars(["x"]), b.scalar("on_gpu", Type::BOOL));
+        let squares = b.func("squares", &[x], &[x * x]);
+        let out = b.func("out", &[x], &[squares.at(&[x]) + squares.at(&[x + 1])]);
+        out.split("x", "xo", "xi", 8, Tail::ShiftInwards);
+        out.specialize(is_offloaded).gpu(GpuBlock, &["xo"]).gpu(GpuThread, &["xi"]);
+        squares.compute_at(&out, "xo").gpu(GpuThread, &["x"]);
+        let mut case = Case::new(b.finish(&[&out]), std::slice::from_ref(&(0..21)));
+        case.scalars.insert("on_gpu".into(), Value::from_int(Type::BOOL, on_gpu));
+        check(case);
+    }
 }

@@ -81,8 +81,10 @@ impl Offloader<'_> {
             for inner in stmt.blocks_mut() {
                 *inner = deeper(|| self.block(std::mem::take(inner), producing))?;
             }
-            // One thread feeds the device, which has the parallelism.
-            if let (Stmt::For(each), true) = (&mut stmt, self.kernels.len() > earlier) {
+            // One thread feeds the device, which has the parallelism. It also runs any threads of no block.
+            if let Stmt::For(each) = &mut stmt
+                && (self.kernels.len() > earlier || each.mode == Mode::Thread)
+            {
                 (each.mode, each.partition, each.independent) =
                     (Mode::Serial, Partition::Never, false);
             }

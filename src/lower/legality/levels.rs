@@ -294,6 +294,11 @@ impl<'a> Placement<'a> {
             }
         }
         for (depth, each) in definition.schedule.loops.iter().rev().enumerate() {
+            // Where only some specializations have blocks, the others run the threads in turn.
+            let is_thread = matches!(each.kind, LoopKind::GpuThread | LoopKind::GpuLane);
+            if is_thread && kernels.iter().any(|kernel: &Kernel| kernel.is_open) {
+                kernels.retain(|kernel| kernel.is_open);
+            }
             let entered = kernels.into_iter().map(|kernel| kernel.enter(each, depth == 0));
             kernels = entered.collect::<Result<_, _>>().map_err(|reason| {
                 let (directive, var) = (each.kind.directive(), self.pipeline.exprs.name(each.var));

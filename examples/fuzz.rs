@@ -166,7 +166,16 @@ fn explain(seed: u64, verdict: Verdict, options: &Options) {
         std::fs::write(path, bytes).expect("a writable file");
     }
     if options.loops {
+        let exact = |range: &std::ops::Range<i32>| hlpipe::ir::Dimension {
+            min: Some(range.start),
+            extent: Some(range.end - range.start),
+            stride: None,
+        };
+        let regions = sample.case.regions.iter().filter(|_| sample.case.is_exact);
+        let shapes =
+            regions.map(|(name, region)| (name.clone(), region.iter().map(exact).collect()));
         let compile = hlpipe::Options {
+            shapes: shapes.collect(),
             target: sample.case.target,
             scheduling: options.scheduling(),
             ..Default::default()

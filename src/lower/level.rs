@@ -215,11 +215,12 @@ impl<'a> Nest<'a> {
         let Open::Loop { warm_up: Some(warm_up), .. } = &mut self.open[position] else {
             return None;
         };
-        let slides = slidings
-            .values()
-            .flat_map(|sliding| &sliding.slides)
-            .filter(|slide| slide.depth == position);
-        *warm_up = slides.filter_map(|slide| slide.warm_up(self.exprs)).max().unwrap_or(0);
+        // A Func that slides only further out would overwrite what it keeps, from producers that are cold.
+        let slides: Option<Vec<_>> = (slidings.values())
+            .map(|sliding| sliding.slides.iter().find(|slide| slide.depth == position))
+            .collect();
+        let needed = slides.into_iter().flatten().filter_map(|slide| slide.warm_up(self.exprs));
+        *warm_up = needed.max().unwrap_or(0);
         Some((position, *warm_up))
     }
 

@@ -292,6 +292,20 @@ fn any_number_of_lanes_look_up_any_size_of_entry() {
 }
 
 #[test]
+fn warming_up_one_window_spoils_no_window_of_an_outer_loop() {
+    let b = Builder::default();
+    let [x, y] = b.vars(["x", "y"]);
+    let first = b.func("first", &[x, y], &[x * 100 + y]);
+    let second = b.func("second", &[x, y], &[first.at(&[x, y])]);
+    let above = second.at(&[x, y - 2]) + second.at(&[x - 2, y - 2]) * 3;
+    let out = b.func("out", &[x, y], &[above + first.at(&[x, y / 2]) + first.at(&[x, y])]);
+    out.reorder(&["y", "x"]).split("y", "yo", "yi", 2, Tail::GuardWithIf);
+    second.compute_at(&out, "yi").store_root();
+    first.compute_at(&out, "yi").store_at(&out, "yo");
+    check(&b, &out, &[0..3, 0..9], |case| case.is_exact = true);
+}
+
+#[test]
 fn a_producer_relies_on_no_predicate_that_is_tested_further_in() {
     let b = Builder::default();
     let ([x, y], r, t) = (b.vars(["x", "y"]), b.rvar("r", 2, 3), b.rvar("t", 0, 1));

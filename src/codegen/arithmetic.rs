@@ -213,6 +213,8 @@ impl<'c> Builder<'_, 'c> {
             };
             // Out of range, the plain form is poison. Only on x86 does the other cost more.
             return match self.target().is_x86_cpu() {
+                // LLVM 22 cannot always widen a hidden vector, and finds no poison in a hidden operand.
+                true if to.is_vector() => self.convert(opcode, self.opaque(value), to),
                 true => self.opaque(self.convert(opcode, value, to)),
                 false => result_of(self.call_intrinsic(saturating, &[to, value.ty], &[value]), to),
             };

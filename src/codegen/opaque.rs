@@ -9,7 +9,7 @@ use inkwell::types::BasicType;
 const NARROWEST_REGISTER: usize = 16;
 
 impl<'c> Builder<'_, 'c> {
-    /// The same integers, of which LLVM knows nothing. A vector must be for x86.
+    /// The same value, of which LLVM knows nothing: an integer, or a vector for x86.
     pub fn opaque(&self, value: Val<'c>) -> Val<'c> {
         let ty = value.ty;
         if !ty.is_vector() {

@@ -37,6 +37,16 @@ fn check_seeds(seeds: Range<u64>) {
     assert!(excused * 8 < seeds.end - seeds.start, "{excused} runs failed on their guessed bounds");
 }
 
+/// In turn: a copy of a loop has more lanes than the one that first allocated its Func; a float becomes
+/// an integer that is then widened; two lanes look up 64-bit entries.
+#[test]
+fn random_pipelines_that_met_rare_faults() {
+    for seed in [561124, 568289, 513966] {
+        let sample = Sample::new(seed, &[]);
+        assert_eq!(sample.check(&backend::compile_with).unwrap(), Pass::Agreed, "{sample}");
+    }
+}
+
 #[test]
 fn random_pipelines_first_third() {
     check_seeds(0..100);

@@ -179,9 +179,12 @@ impl<'a> Widener<'a> {
                         return Err(Scalar);
                     }
                     steps.push(Step::Plain(Stmt::Allocate { memory, elements }));
-                    // Unrolled copies allocate the same memory again, and are already rewritten.
-                    if self.scope.private.contains_key(&memory) {
-                        continue;
+                    // Unrolled copies allocate the same memory again, and are already rewritten,
+                    // but only for the lanes that the first had.
+                    match self.scope.private.get(&memory) {
+                        Some(&lanes) if lanes == self.scope.lanes.len() => continue,
+                        Some(_) => return Err(Scalar),
+                        None => {}
                     }
                     let rest = self.make_private(memory, per_lane, &block[position + 1..]);
                     steps.extend(self.inside(&rest, |scope| {

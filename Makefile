@@ -16,8 +16,7 @@ build: llvm
 small: export RUSTFLAGS := -C llvm-args=--inline-threshold=15 -C llvm-args=--inlinehint-threshold=75 \
     -C link-arg=-Wl,-O2,--icf=all,-z,pack-relative-relocs
 small:
-	cargo rustc --profile small --locked --no-default-features --bin hlpipe -- \
-	    -C llvm-args=--align-all-functions=2 -C llvm-args=--inline-threshold=0
+	cargo rustc --profile small --locked --no-default-features --bin hlpipe -- -C opt-level=s
 
 demo: build
 	$(HLPIPE) run examples/blur.hlpipe input=examples/picture.jpg blur=target/blurred.png

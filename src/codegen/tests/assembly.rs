@@ -109,9 +109,9 @@ fn narrowing() {
         |to| lanewise(&[Type::F32.with_lanes(32)], |sketch, inputs| sketch.cast(inputs[0], to));
     selects(
         &from_float(Type::U8),
-        &[(AVX2, "vpackuswb", 14), (SKYLAKE, "vpmovusdb", 9), (NEON, "fcvtzs", 39)],
+        &[(AVX2, "vpackuswb", 17), (SKYLAKE, "vpmovusdb", 11), (NEON, "fcvtzs", 39)],
     );
-    selects(&from_float(Type::U16), &[(AVX2, "vpackusdw", 13)]);
+    selects(&from_float(Type::U16), &[(AVX2, "vpackusdw", 17)]);
 }
 
 #[test]

@@ -15,8 +15,10 @@ build: llvm
 # The command without LLVM, as fast as a release but smaller. Most of the saving is from less inlining.
 small: export RUSTFLAGS := -C llvm-args=--inline-threshold=15 -C llvm-args=--inlinehint-threshold=75 \
     -C link-arg=-Wl,-O2,--icf=all,-z,pack-relative-relocs
+small: COMPACT := inline-threshold=0 align-all-functions=2 unroll-runtime=false tail-dup-placement=false \
+    enable-nontrivial-unswitch=false
 small:
-	cargo rustc --profile small --locked --no-default-features --bin hlpipe -- -C opt-level=s
+	cargo rustc --profile small --locked --no-default-features --bin hlpipe -- $(addprefix -C llvm-args=--,$(COMPACT))
 
 demo: build
 	$(HLPIPE) run examples/blur.hlpipe input=examples/picture.jpg blur=target/blurred.png

@@ -4,6 +4,7 @@ INSTALL := scripts/install-packages
 HLPIPE := target/release/hlpipe
 PEER := bench/peer/peer
 TOOLS := target/python-tools
+GPU_TESTS := scripts/with-gpu-tools cargo test --locked --features ndarray --test gpu
 ARM_RUST := target/aarch64-rust
 ARM_RUNTIME := target/aarch64-runtime
 
@@ -32,18 +33,19 @@ test-without-llvm:
 	cargo test --locked --no-default-features
 
 # Also the tests that need a heavy install.
-test-all: test test-without-llvm $(ARM_RUNTIME)/hlpipe_runtime.o
+test-all: test test-without-llvm test-gpu $(ARM_RUNTIME)/hlpipe_runtime.o
 	@$(INSTALL) cmake qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	cp Cargo.lock examples/rust
 	cargo build --manifest-path examples/rust/Cargo.toml --target-dir target --example step
 	cargo test --locked --test cli -- --ignored aot:: on_aarch64
 
-# Runs kernels on drivers that need no GPU. No other target includes it.
-# Each driver gets a process of its own, since their two copies of LLVM clash.
+# Runs kernels on drivers that need no GPU.
+# Each driver gets a process of its own: two copies of LLVM clash, and a fake CUDA hides the real one.
 test-gpu: llvm python
 	@$(INSTALL) ocl-icd-libopencl1 libvulkan1
-	HLPIPE_TEST_APIS=opencl scripts/with-gpu-tools cargo test --locked --test gpu
-	HLPIPE_TEST_APIS=vulkan scripts/with-gpu-tools cargo test --locked --test gpu
+	HLPIPE_TEST_APIS=opencl $(GPU_TESTS) -- --skip random_kernels_are_valid
+	HLPIPE_TEST_APIS=vulkan $(GPU_TESTS)
+	$(GPU_TESTS) -- --ignored
 
 # Links our libraries with Halide's headers, runtime and RunGen, which it installs.
 test-halide: llvm python

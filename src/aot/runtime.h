@@ -74,6 +74,13 @@ const struct halide_device_interface_t *halide_cuda_device_interface(void);
 const struct halide_device_interface_t *halide_opencl_device_interface(void);
 const struct halide_device_interface_t *halide_vulkan_device_interface(void);
 
+/* CUDA memory of your own, which starts at a multiple of 16, and a stream of your own. */
+int halide_cuda_wrap_device_ptr(void *, halide_buffer_t *, uint64_t device_ptr);
+int halide_cuda_detach_device_ptr(void *, halide_buffer_t *);
+uintptr_t halide_cuda_get_device_ptr(void *, halide_buffer_t *);
+typedef int (*halide_cuda_get_stream_t)(void *, void *cuda_context, void **stream);
+halide_cuda_get_stream_t halide_set_cuda_get_stream(halide_cuda_get_stream_t);
+
 enum halide_error_code_t {
     halide_error_code_success = 0,
     halide_error_code_generic_error = -1,

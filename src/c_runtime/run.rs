@@ -2,7 +2,7 @@
 
 use crate::hook::{UserContext, in_context};
 use crate::runtime::abi::{DEVICE_DIRTY, Descriptor, ElementType, Entry, HOST_DIRTY, code};
-use crate::runtime::device::{SUPPORT, Support};
+use crate::runtime::device::{SUPPORT, Stream, Support};
 use crate::runtime::{Failure, Hooks, Resources, Runtime, Scratch, TraceEvent, cpu};
 use crate::{device, memory, messages, threads, trace};
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -229,6 +229,10 @@ impl Hooks for Calls {
 
     fn devices(&self) -> Option<Support> {
         self.1
+    }
+
+    fn cuda_stream(&self) -> Result<Stream, Failure> {
+        device::cuda_stream()
     }
 
     fn print(&self, text: &str) {

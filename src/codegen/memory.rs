@@ -35,7 +35,7 @@ impl<'c> Builder<'_, 'c> {
         self.load_aligned(pointer, ty, ty.bytes())
     }
 
-    fn load_aligned(&self, pointer: Val<'c>, ty: Type, alignment: usize) -> Val<'c> {
+    pub fn load_aligned(&self, pointer: Val<'c>, ty: Type, alignment: usize) -> Val<'c> {
         let value = self.llvm.build_load(self.llvm_type(ty), pointer.pointer(), "").built();
         align(value.as_instruction_value().expect("a load is an instruction"), alignment);
         Val::new(value, ty)
@@ -50,7 +50,11 @@ impl<'c> Builder<'_, 'c> {
     pub fn store(&self, pointer: Val<'c>, value: Val<'c>) {
         let value =
             if value.ty.is_bool() { self.cast(value, value.ty.with_bits(8)) } else { value };
-        align(self.llvm.build_store(pointer.pointer(), value.raw).built(), value.ty.bytes());
+        self.store_aligned(pointer, value, value.ty.bytes());
+    }
+
+    pub fn store_aligned(&self, pointer: Val<'c>, value: Val<'c>, alignment: usize) {
+        align(self.llvm.build_store(pointer.pointer(), value.raw).built(), alignment);
     }
 
     pub fn load_parts(&self, pointer: Val<'c>, ty: Type, mask: Option<&[Val<'c>]>) -> Parts<'c> {

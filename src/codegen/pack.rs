@@ -6,7 +6,7 @@ use super::builder::{Builder, Val, result_of};
 use super::function::Translator;
 use super::parts::Parts;
 use crate::ir::program::{Inst, Value};
-use crate::ir::{Kind, Prim, Type};
+use crate::ir::{Kind, Prim, Type, lanes_by};
 
 const REGISTER_BYTES: usize = 64;
 const SEGMENTS: usize = 4;
@@ -51,13 +51,10 @@ impl<'c> Builder<'_, 'c> {
             let pack = |pair| result_of(self.call_intrinsic(&name, &[], pair), ty);
             registers = registers.chunks(2).map(pack).collect();
             // Each segment of a result takes that segment of one source, and then of the other.
-            let mut places: Vec<usize> = (0..lanes).collect();
-            places.sort_by_key(|&at| (at / ty.lanes(), at / segment % SEGMENTS, at));
+            let places = lanes_by(lanes, |at| (at / ty.lanes(), at / segment % SEGMENTS));
             order = places.into_iter().map(|at| order[at]).collect();
         }
-        let mut places: Vec<usize> = (0..lanes).collect();
-        places.sort_by_key(|&at| order[at]);
-        Some(self.shuffle(&registers, places.into_iter())[0])
+        Some(self.shuffle(&registers, lanes_by(lanes, |at| order[at]).into_iter())[0])
     }
 
     /// The low halves of a part's lanes, if one permute takes them from each pair of registers.

@@ -8,6 +8,7 @@ use super::machine::{Effort, Machine};
 use crate::gpu::translate::{Emitter, Place, has_barrier, translate, words};
 use crate::ir::kernel::{Array, Kernel, Space};
 use crate::ir::{Prim, Type};
+use crate::runtime::device::ALIGNMENT;
 use crate::{Result, Target};
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
@@ -120,7 +121,7 @@ impl<'a, 'c> Writer<'a, 'c> {
                         builder.module.add_global(ty, Some(AddressSpace::from(SHARED)), "shared");
                     global.set_initializer(&ty.get_undef());
                     global.set_linkage(Linkage::Internal);
-                    global.set_alignment(16);
+                    global.set_alignment(ALIGNMENT as u32);
                     Val::new(global.as_pointer_value(), Type::HANDLE)
                 }
             };
@@ -134,9 +135,15 @@ impl<'a, 'c> Writer<'a, 'c> {
         }
     }
 
-    fn pointer(&self, Place { array, index }: Place<Val<'c>>) -> Val<'c> {
+    /// The back end joins neighbouring accesses into a vector, if they are aligned as one.
+    fn alignment(&self, place: Place<Val<'c>>) -> usize {
+        place.alignment(self.arrays[place.array].1, ALIGNMENT as usize)
+    }
+
+    fn pointer(&self, Place { array, index, displacement, .. }: Place<Val<'c>>) -> Val<'c> {
         let (base, element) = self.arrays[array];
-        self.builder.offset(base, index, element.bytes())
+        let pointer = self.builder.offset(base, index, element.bytes());
+        self.builder.offset_bytes(pointer, displacement as usize * element.bytes())
     }
 }
 
@@ -167,11 +174,15 @@ impl<'c> Emitter for Writer<'_, 'c> {
     }
 
     fn load(&mut self, place: Place<Val<'c>>) -> Val<'c> {
-        self.builder.load(self.pointer(place), self.arrays[place.array].1)
+        self.builder.load_aligned(
+            self.pointer(place),
+            self.arrays[place.array].1,
+            self.alignment(place),
+        )
     }
 
     fn store(&mut self, place: Place<Val<'c>>, value: Val<'c>) {
-        self.builder.store(self.pointer(place), value);
+        self.builder.store_aligned(self.pointer(place), value, self.alignment(place));
     }
 
     fn compare_and_swap(&mut self, place: Place<Val<'c>>, [old, new]: [Val<'c>; 2]) -> Val<'c> {

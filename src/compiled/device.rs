@@ -43,6 +43,33 @@ impl DeviceBuffer {
         Ok(DeviceBuffer { resident: reside(api, &host)?, host })
     }
 
+    /// Uses CUDA memory of your own, which holds the contents. `buffer` gives the type and the
+    /// layout, and is written only if the host needs the contents. The memory must start at a
+    /// multiple of 16, and is not freed with this.
+    ///
+    /// # Safety
+    /// `pointer` is the address of the element at the mins, in the device's primary context. The
+    /// memory is laid out as `buffer` is, outlasts the result, and is not otherwise used during a
+    /// call. To change it yourself, first call [`cuda_pointer`](Self::cuda_pointer).
+    pub unsafe fn over_cuda_memory<T>(pointer: u64, buffer: Buffer<T>) -> Result<DeviceBuffer> {
+        let host = buffer.dynamic();
+        // SAFETY: the caller's promise, and as in `reside`.
+        let resident = describe(host.view(), |descriptor| unsafe {
+            Resident::over_cuda_memory(pointer, descriptor)
+        })?;
+        resident.touch_on_device();
+        Ok(DeviceBuffer { resident, host })
+    }
+
+    /// Brings the copy on CUDA up to date, and gives the address of its element at the mins. You may
+    /// read or write it until this buffer is next used.
+    pub fn cuda_pointer(&mut self) -> Result<u64> {
+        let pointer = self.resident.cuda_pointer()?;
+        self.resident.send()?;
+        self.resident.touch_on_device();
+        Ok(pointer)
+    }
+
     /// The contents, which are copied back first if need be.
     pub fn view(&self) -> Result<View<'_>> {
         self.resident.fetch()?;

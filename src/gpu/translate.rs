@@ -52,7 +52,22 @@ pub trait Emitter {
 pub struct Place<V> {
     pub array: usize,
     pub index: V,
+    /// A constant to add, which makes neighbours plain to see. Being small and never negative, it
+    /// leaves `index` within 32 bits.
+    pub displacement: u64,
+    /// How many low bits of `index` are known to be zero.
+    zeros: u32,
 }
+
+impl<V> Place<V> {
+    /// A power of two, up to `most`, that divides the element's distance in bytes from the first.
+    pub fn alignment(&self, element: Type, most: usize) -> usize {
+        let zeros = self.zeros.min(self.displacement.trailing_zeros()).min(most.ilog2());
+        (element.bytes() << zeros).min(most)
+    }
+}
+
+const DISPLACEMENTS: u64 = 1 << 16;
 
 /// How many words a kernel takes.
 pub fn words(kernel: &Kernel) -> usize {
@@ -68,13 +83,13 @@ pub fn has_barrier(kernel: &Kernel) -> bool {
 }
 
 pub fn translate<E: Emitter>(emitter: &mut E, kernel: &Kernel) {
-    let (values, constants, indices, places) = Default::default();
+    let (values, constants, zeros, indices, places) = Default::default();
     let needed = if emitter.index_type() == Type::I32 {
         parts_of_indices(kernel)
     } else {
         FxHashSet::default()
     };
-    let mut walker = Walker::<E> { kernel, values, constants, needed, indices, places };
+    let mut walker = Walker::<E> { kernel, values, constants, zeros, needed, indices, places };
     walker.parameters(emitter);
     walker.block(emitter, &kernel.function.body);
 }
@@ -82,7 +97,9 @@ pub fn translate<E: Emitter>(emitter: &mut E, kernel: &Kernel) {
 struct Walker<'a, E: Emitter> {
     kernel: &'a Kernel,
     values: FxHashMap<Value, E::Value>,
-    constants: FxHashSet<Value>,
+    constants: FxHashMap<Value, u64>,
+    /// How many low bits of an i64 are known to be zero.
+    zeros: FxHashMap<Value, u32>,
     /// The i64 values whose low halves are needed, and those halves.
     needed: FxHashSet<Value>,
     indices: FxHashMap<Value, E::Value>,
@@ -103,7 +120,9 @@ impl<E: Emitter> Walker<'_, E> {
         }
         let index = emitter.constant(emitter.index_type(), 0);
         self.places.extend(
-            arrays.iter().enumerate().map(|(array, &handle)| (handle, Place { array, index })),
+            arrays.iter().enumerate().map(|(array, &handle)| {
+                (handle, Place { array, index, displacement: 0, zeros: 64 })
+            }),
         );
         for (index, &parameter) in (3..).zip(arguments) {
             let (ty, word) = (self.ty(parameter), emitter.word(index));
@@ -167,15 +186,51 @@ impl<E: Emitter> Walker<'_, E> {
         });
     }
 
+    fn zeros(&self, value: Value) -> u32 {
+        self.zeros.get(&value).copied().unwrap_or(0)
+    }
+
+    fn zeros_of(&self, prim: Prim, operands: &[Value]) -> u32 {
+        let zeros = operands.iter().map(|&operand| self.zeros(operand));
+        match prim {
+            Prim::Add | Prim::Sub | Prim::Min | Prim::Max => zeros.min().unwrap_or(0),
+            Prim::Mul => zeros.sum::<u32>().min(64),
+            _ => 0,
+        }
+    }
+
+    fn offset(&self, emitter: &mut E, mut place: Place<E::Value>, count: Value) -> Place<E::Value> {
+        let ty = emitter.index_type();
+        let count = match self.constants.get(&count) {
+            Some(constant) => {
+                let total = constant.wrapping_add(place.displacement);
+                place.displacement = total % DISPLACEMENTS;
+                match total - place.displacement {
+                    0 => return place,
+                    rest => emitter.constant(ty, rest & u64::MAX >> (64 - ty.bits)),
+                }
+            }
+            None => {
+                place.zeros = place.zeros.min(self.zeros(count));
+                *self.indices.get(&count).unwrap_or(&self.values[&count])
+            }
+        };
+        Place { index: emitter.compute(Prim::Add, ty, &[place.index, count]), ..place }
+    }
+
     fn inst(&mut self, emitter: &mut E, inst: &Inst) {
         match *inst {
             Inst::Constant { result, ref bits } => {
                 let value = emitter.constant(self.ty(result), bits[0]);
-                self.constants.insert(result);
+                self.constants.insert(result, bits[0]);
+                self.zeros.insert(result, bits[0].trailing_zeros());
                 self.define(emitter, result, value);
             }
             Inst::Compute { result, prim, ref operands } => {
                 let value = emitter.compute(prim, self.ty(result), &self.all(operands));
+                if self.ty(result) == Type::I64 {
+                    self.zeros.insert(result, self.zeros_of(prim, operands));
+                }
                 if self.needed.contains(&result) && wraps_alike(prim) {
                     let halves: Vec<_> =
                         operands.iter().map(|operand| self.indices[operand]).collect();
@@ -186,10 +241,8 @@ impl<E: Emitter> Walker<'_, E> {
                 }
             }
             Inst::Offset { result, pointer, count, .. } => {
-                let Place { array, index } = self.places[&pointer];
-                let count = *self.indices.get(&count).unwrap_or(&self.values[&count]);
-                let index = emitter.compute(Prim::Add, emitter.index_type(), &[index, count]);
-                self.places.insert(result, Place { array, index });
+                let place = self.offset(emitter, self.places[&pointer], count);
+                self.places.insert(result, place);
             }
             Inst::Load { result, pointer, mask: None } => {
                 let element = emitter.load(self.places[&pointer]);
@@ -208,7 +261,8 @@ impl<E: Emitter> Walker<'_, E> {
             Inst::Service { service: Service::Kernel(KernelOp::Barrier), .. } => emitter.barrier(),
             Inst::Loop { counter, start, end, ref body } => {
                 let [first, last] = [start, end].map(|value| self.values[&value]);
-                let is_constant = [start, end].iter().all(|value| self.constants.contains(value));
+                let is_constant =
+                    [start, end].iter().all(|value| self.constants.contains_key(value));
                 let mut repeat = |emitter: &mut E| {
                     emitter.repeat(first, |emitter, current| {
                         self.define(emitter, counter, current);

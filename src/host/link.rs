@@ -5,6 +5,7 @@ use super::{ExternParameter, Host, Stage, debug_file, stage};
 use crate::ir::Type;
 use crate::ir::program::Import;
 use crate::runtime::abi::{Descriptor, code};
+use crate::runtime::device::Stream;
 use crate::runtime::{Failure, Hooks, TraceEvent};
 use crate::{Error, Result};
 use std::ffi::c_void;
@@ -76,6 +77,10 @@ impl Linked {
 impl Hooks for Linked {
     fn program(&self) -> u64 {
         self.id
+    }
+
+    fn cuda_stream(&self) -> Result<Stream, Failure> {
+        Ok(self.host.cuda_stream)
     }
 
     fn imports(&self) -> *const *const c_void {

@@ -12,6 +12,7 @@ pub use externs::ScalarFunction;
 pub(crate) use link::Linked;
 pub use stage::Stage;
 
+use crate::runtime::device::Stream;
 use crate::runtime::{Resources, lock};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -39,6 +40,7 @@ pub struct Host {
     debug_directory: Option<PathBuf>,
     externs: BTreeMap<String, externs::Extern>,
     libraries: Vec<Arc<library::Library>>,
+    cuda_stream: Stream,
 }
 
 type Print = dyn Fn(&str) + Send + Sync;
@@ -124,6 +126,16 @@ impl Host {
     /// By default nothing is written.
     pub fn debug_directory(mut self, directory: impl Into<PathBuf>) -> Host {
         self.debug_directory = Some(directory.into());
+        self
+    }
+
+    /// Queues kernels and copies on this `CUstream`, after what is there, instead of the default one.
+    ///
+    /// # Safety
+    /// The stream belongs to the device's primary context, and outlasts every run with this host.
+    pub unsafe fn cuda_stream(mut self, stream: *mut std::ffi::c_void) -> Host {
+        // SAFETY: the caller's promise.
+        self.cuda_stream = unsafe { Stream::new(stream) };
         self
     }
 

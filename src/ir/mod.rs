@@ -31,6 +31,7 @@ pub use program::Program;
 pub use range::Range;
 pub use rewrite::{ExprMap, ExprSet, Substitution};
 pub use schedule::*;
+pub(crate) use shuffle::lanes_by;
 pub use types::{Kind, Type};
 
 /// Runs one step of a recursion whose depth the input decides, on a stack that grows as needed.

@@ -2,6 +2,13 @@
 
 use super::{Expr, Exprs, Op, Operands, Type};
 
+/// The lanes, sorted. With a shuffle as the key, that is the shuffle which undoes it.
+pub fn lanes_by<K: Ord>(count: usize, key: impl Fn(usize) -> K) -> Vec<usize> {
+    let mut lanes: Vec<usize> = (0..count).collect();
+    lanes.sort_by_key(|&lane| key(lane));
+    lanes
+}
+
 impl Exprs {
     /// Picks from the concatenated lanes of `sources`.
     pub fn shuffle(&mut self, sources: &[Expr], lanes: impl IntoIterator<Item = usize>) -> Expr {

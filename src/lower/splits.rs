@@ -54,6 +54,14 @@ struct Piece {
     /// The axes that it descends from.
     axes: BTreeSet<usize>,
     is_fused: bool,
+    /// Whether it counts the rows of a strip, whose length is no longer the schedule's.
+    is_balanced: bool,
+}
+
+impl Piece {
+    fn new(base: Expr, extent: Expr, axes: BTreeSet<usize>) -> Piece {
+        Piece { base, extent, axes, is_fused: false, is_balanced: false }
+    }
 }
 
 impl<'a> Traversal<'a> {
@@ -68,12 +76,7 @@ impl<'a> Traversal<'a> {
     ) -> Self {
         let spans = domain(stage, region);
         let pieces = divide(exprs, stage, &spans, is_bare);
-        let once = Piece {
-            base: exprs.index(0),
-            extent: exprs.index(1),
-            axes: BTreeSet::new(),
-            is_fused: false,
-        };
+        let once = Piece::new(exprs.index(0), exprs.index(1), BTreeSet::new());
         let piece_of = |scheduled: &Loop| pieces.get(&scheduled.var).unwrap_or(&once);
 
         let mut values = FxHashMap::default();
@@ -205,15 +208,12 @@ fn divide(
     let zero = exprs.index(0);
     let mut pieces = FxHashMap::default();
     for (i, (axis, span)) in stage.domain.iter().zip(spans).enumerate() {
-        pieces.insert(
-            axis.scheduled,
-            Piece { base: span.min, extent: span.extent(exprs), axes: [i].into(), is_fused: false },
-        );
+        pieces.insert(axis.scheduled, Piece::new(span.min, span.extent(exprs), [i].into()));
     }
     for split in &stage.schedule.splits {
         match *split {
-            Split::Split { old, outer, inner, mut factor, tail } => {
-                let whole = pieces[&old].clone();
+            Split::Split { old, outer, inner, factor: scheduled, tail } => {
+                let (whole, mut factor) = (pieces[&old].clone(), scheduled);
                 if tail == Tail::ShiftInwards && are_strips(stage, [outer, inner], &is_bare) {
                     factor = balanced(exprs, whole.extent, factor);
                 }
@@ -223,22 +223,16 @@ fn divide(
                     outer,
                     Piece { base: zero, extent: exprs.offset(last_outer, 1), ..whole.clone() },
                 );
-                pieces.insert(inner, Piece { base: zero, extent: factor, ..whole });
+                let is_balanced = factor != scheduled;
+                pieces.insert(inner, Piece { base: zero, extent: factor, is_balanced, ..whole });
             }
             Split::Fuse { inner, outer, fused } => {
                 let (most, most_fused) = (exprs.index(i32::MAX.into()), exprs.index(MOST_FUSED));
                 let [a, b] = [inner, outer].map(|var| exprs.clamp(pieces[&var].extent, zero, most));
                 let extent = exprs.mul(a, b);
                 let axes = &pieces[&inner].axes | &pieces[&outer].axes;
-                pieces.insert(
-                    fused,
-                    Piece {
-                        base: zero,
-                        extent: exprs.min(extent, most_fused),
-                        axes,
-                        is_fused: true,
-                    },
-                );
+                let whole = Piece::new(zero, exprs.min(extent, most_fused), axes);
+                pieces.insert(fused, Piece { is_fused: true, ..whole });
             }
             Split::Rename { old, new } => {
                 pieces.insert(new, pieces[&old].clone());
@@ -281,13 +275,13 @@ fn join(
     must_guard: impl Fn(&Piece) -> bool,
 ) {
     match *split {
-        Split::Split { old, outer, inner, factor: scheduled, tail } => {
+        Split::Split { old, outer, inner, tail, .. } => {
             let (piece, factor) = (&pieces[&old], pieces[&inner].extent);
             let max = Span::with_extent(exprs, piece.base, piece.extent).max;
             let outer = super::lift::product(exprs, values[&outer], factor);
             let mut start = exprs.add(piece.base, outer);
             let mut tail = if must_guard(piece) { Tail::GuardWithIf } else { tail };
-            if tail == Tail::ShiftInwards && factor != scheduled {
+            if tail == Tail::ShiftInwards && pieces[&inner].is_balanced {
                 // Balanced strips never overlap. Only one that is longer than the extent shifts.
                 let (spare, zero) = (exprs.sub(piece.extent, factor), exprs.index(0));
                 let shift = exprs.min(spare, zero);

@@ -175,7 +175,7 @@ impl<'a> Local<'a> {
             Service::Device(..) if self.run.has_stopped() => {}
             // SAFETY: the words are the step's, and the code came with the program.
             Service::Device(step, code) => unsafe {
-                let program = (&runtime.on_devices, hooks.program());
+                let program = (&runtime.on_devices, *hooks);
                 let Support(perform) = hooks.devices().expect("the program is for a GPU");
                 perform(&mut lock(&self.run.device), program, (step, code), words)?;
             },

@@ -74,6 +74,11 @@ pub trait Hooks: Sync {
         Some(device::SUPPORT)
     }
 
+    /// The stream for the kernels and copies of the run that is starting.
+    fn cuda_stream(&self) -> Result<device::Stream, Failure> {
+        Ok(device::Stream::default())
+    }
+
     fn print(&self, text: &str);
 
     /// Gives the id by which later events name this one as their parent.

@@ -7,6 +7,7 @@
 mod support;
 
 mod buffers;
+mod cuda;
 mod library;
 mod math;
 mod random;

@@ -2,11 +2,11 @@
 
 use crate::support::case::Case;
 use crate::support::{Builder, Func, Term, Value};
-use crate::{check, kernels, tile};
+use crate::{check, kernels, options, tile};
 use hlpipe::ir::LoopKind::{GpuBlock, GpuLane, GpuThread};
 use hlpipe::ir::Tail;
 use hlpipe::ir::kernel::Space;
-use hlpipe::{GpuApi, Pipeline, Type};
+use hlpipe::{Dimension, GpuApi, Pipeline, Type, gpu, lower};
 
 /// `rows` sums three neighbours, and the output sums `rows` at two heights that are `reach` apart.
 fn blur<'a>(b: &'a Builder, reach: Term<'a>) -> [Func<'a>; 2] {
@@ -107,4 +107,28 @@ fn a_specialization_may_choose_between_the_gpu_and_the_cpu() {
         case.scalars.insert("on_gpu".into(), Value::from_int(Type::BOOL, on_gpu));
         check(case);
     }
+}
+
+#[test]
+fn cuda_moves_a_vector_at_once_where_its_place_is_known() {
+    let b = Builder::default();
+    let ([x, y], input) = (b.vars(["x", "y"]), b.input("input", Type::I32, 2));
+    let out = b.func("out", &[x, y], &[input.at(&[x, y]) * input.at(&[x + 4, y])]);
+    tile(&out, [32, 4], Tail::ShiftInwards);
+    out.split("xi", "xi", "lane", 4, Tail::RoundUp).vectorize("lane");
+    let pipeline = b.finish(&[&out]);
+    let vectors = |stride| {
+        let mut options = options(GpuApi::Cuda);
+        for (name, width) in [("input", 68), ("out", 64)] {
+            let dims = [(width, 1), (8, stride)]
+                .map(|(extent, stride)| Dimension { min: 0, extent, stride }.map(Some));
+            options.shapes.insert(name.into(), dims.into());
+        }
+        let kernels =
+            lower::kernels(&pipeline, &options.facts(&pipeline).unwrap(), &options.target);
+        let code = String::from_utf8(gpu::compile(&kernels.unwrap(), &options.target).unwrap());
+        ["ld.global.nc.v", "st.global.v"].map(|it| code.as_ref().unwrap().matches(it).count())
+    };
+    assert_eq!([68, 69].map(vectors), [[2, 1], [0, 0]]);
+    check(Case::new(pipeline, &[0..64, 0..8]));
 }

@@ -19,7 +19,7 @@ pub fn once(args: &JobArgs) -> Result<()> {
     let options = Options { cache: cache(), ..options(args, Some(&job), &mut staged)? };
     let compiled = pipeline.prepare(args.backend, options)?;
     settle_aloud(&mut job, &pipeline, &compiled)?;
-    execute(job, &pipeline, &compiled, args, staged)?;
+    execute(job, &compiled, args, staged)?;
     measurements::show_profile(&compiled, args)
 }
 
@@ -35,9 +35,10 @@ pub fn for_each(args: &JobArgs, files: &[String]) -> Result<()> {
     let progress = ProgressBar::new(files.len() as u64);
     let mut failures = 0;
     for (file, bindings) in progress.wrap_iter(files.iter().zip(&batch)) {
-        let outcome = Job::new(&pipeline, bindings).and_then(|job| {
+        let outcome = Job::new(&pipeline, bindings).and_then(|mut job| {
             job.expect_files()?;
-            execute(job, &pipeline, &compiled, args, Staged::default())
+            sizes::settle(&mut job, pipeline.pipeline(), &compiled)?;
+            execute(job, &compiled, args, Staged::default())
         });
         if let Err(error) = outcome.with_context(|| format!("for {file}")) {
             progress.suspend(|| report(&error));
@@ -103,14 +104,7 @@ fn settle_aloud(job: &mut Job, pipeline: &Runnable, compiled: &Compiled) -> Resu
     Ok(())
 }
 
-fn execute(
-    mut job: Job,
-    pipeline: &Runnable,
-    compiled: &Compiled,
-    args: &JobArgs,
-    mut staged: Staged,
-) -> Result<()> {
-    sizes::settle(&mut job, pipeline.pipeline(), compiled)?;
+fn execute(mut job: Job, compiled: &Compiled, args: &JobArgs, mut staged: Staged) -> Result<()> {
     let mut call = job.bind(compiled, args.max_memory)?;
     job.load(&mut call)?;
     call.run()?;

@@ -2,8 +2,8 @@
 
 use super::{Built, Val, Writer};
 use crate::gpu::translate::{Place, has_barrier, words};
-use crate::ir::Type;
 use crate::ir::kernel::{Array, Kernel, Space};
+use crate::ir::{Prim, Type};
 use rspirv::dr::Operand;
 use rspirv::spirv::{
     BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, FunctionControl,
@@ -175,7 +175,11 @@ impl Writer {
         self.op(Op::Load, Type::U64, &[pointer])
     }
 
-    pub fn pointer_to(&mut self, Place { array, index }: Place<Val>) -> Word {
+    pub fn pointer_to(&mut self, Place { array, mut index, displacement, .. }: Place<Val>) -> Word {
+        if displacement != 0 {
+            let displacement = self.bits(index.ty, displacement);
+            index = self.prim(Prim::Add, index.ty, &[index, displacement]);
+        }
         let (Array { element, space }, base) = self.kernel.arrays[array];
         let class = match space {
             Space::Device { .. } if self.is_vulkan => StorageClass::StorageBuffer,

@@ -51,6 +51,7 @@ impl Placement {
         storages: &mut Storages,
         grid: &Grid,
         sizes: &BTreeMap<Memory, Expr>,
+        flipped: &BTreeSet<Memory>,
         body: Block,
     ) -> (Placement, Block) {
         let (uses, of_threads) = (Uses::of(exprs, &body), allocated_by_threads(&body));
@@ -82,11 +83,9 @@ impl Placement {
                 let range = Range::new(0, i32::MAX.into());
                 exprs.local_in(format!("{name}.origin"), Type::INDEX, range)
             });
-            let shift = match (origin, size, storages[original].backing) {
-                (Some(_), Some(size), _) => {
-                    placement.slice(exprs, grid, original, ty, size, is_own)
-                }
-                (Some(origin), _, Backing::Argument(_)) => exprs.var(origin),
+            let shift = match (origin, size) {
+                (Some(_), Some(size)) => placement.slice(exprs, grid, original, ty, size, is_own),
+                (Some(origin), _) if flipped.contains(&original) => exprs.var(origin),
                 _ => exprs.index(0),
             };
             let space =

@@ -29,7 +29,8 @@ impl Offloader<'_> {
         let body = unroll(exprs, body);
         let (rehearsal, body) = rehearse::rehearse(exprs, storages, body)?;
         let (grid, body) = Grid::new(exprs, body);
-        let (mut placement, body) = Placement::new(exprs, storages, &grid, &rehearsal.sizes, body);
+        let (mut placement, body) =
+            Placement::new(exprs, storages, &grid, &rehearsal.sizes, &self.flipped, body);
         let body = atomics::rewrite(exprs, &mut placement, self.target, body)?;
         let body = barriers::place_barriers(exprs, &placement.private(), body);
 

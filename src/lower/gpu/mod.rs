@@ -20,7 +20,7 @@ mod grid;
 mod kernel;
 mod rehearse;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Buffer};
 use super::stage::Realized;
 use super::stmt::{Block, For, Mode, Stmt, accessed, visit};
 use super::storage::Storages;
@@ -48,7 +48,12 @@ pub fn offload(
         return Ok(Kernels::default());
     }
     let (kernels, on_device) = Default::default();
-    let mut offloader = Offloader { exprs, pipeline, target, storages, kernels, on_device };
+    let may_be_flipped =
+        |buffer: &Buffer| buffer.assumed.iter().any(|dim| exprs.range(dim.stride).min < 0);
+    let flipped = arguments.buffers.iter().filter(|(_, buffer)| may_be_flipped(buffer));
+    let flipped = flipped.map(|(&memory, _)| memory).collect();
+    let mut offloader =
+        Offloader { exprs, pipeline, target, storages, flipped, kernels, on_device };
     *body = offloader.block(std::mem::take(body), pipeline.outputs[0])?;
     let Offloader { kernels, on_device, .. } = offloader;
     copies::place_copies(exprs, funcs, storages, arguments, on_device, [queries, body]);
@@ -60,6 +65,8 @@ struct Offloader<'a> {
     pipeline: &'a Pipeline,
     target: &'a Target,
     storages: &'a mut Storages,
+    /// The arguments that may have a negative stride, and so start before the element at their mins.
+    flipped: BTreeSet<Memory>,
     kernels: Vec<Outlined>,
     /// The memory of the host's that kernels use.
     on_device: BTreeSet<Memory>,

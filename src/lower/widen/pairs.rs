@@ -1,7 +1,7 @@
 //! Sums narrow products two at a time, as x86's `pmaddwd` does for 16 bits and `pmaddubsw` for bytes.
 
 use super::{Widened, Widener};
-use crate::ir::{Expr, Prim, Type};
+use crate::ir::{Expr, Kind, Prim, Type, lanes_by};
 
 /// The bytes of a register that its interleaving instructions stay within.
 const SEGMENT_BYTES: usize = 16;
@@ -97,11 +97,10 @@ impl Widener<'_> {
 
     fn add_pairs(&mut self, ty: Type, terms: &Terms) -> Widened<Expr> {
         // The lanes stay in the order that interleaving leaves them until all the pairs are added.
-        let (width, signed) = (self.width, ty.with_kind(crate::ir::Kind::Int));
+        let (width, signed) = (self.width, ty.with_kind(Kind::Int));
         let [register, segment] =
             [self.target.vector_bytes(), SEGMENT_BYTES].map(|bytes| 2 * bytes / ty.bytes());
-        let mut order: Vec<usize> = (0..width).collect();
-        order.sort_by_key(|&lane| (lane / register, lane % segment / (segment / 2), lane));
+        let order = lanes_by(width, |lane| (lane / register, lane % segment / (segment / 2)));
 
         let mut total = self.exprs.int(signed.with_lanes(width), 0);
         for pair in terms.products.chunks(2) {
@@ -121,9 +120,7 @@ impl Widener<'_> {
             let sums = self.reduce(Prim::Add, products, width);
             total = self.exprs.add(total, sums);
         }
-        let mut places: Vec<usize> = (0..width).collect();
-        places.sort_by_key(|&place| order[place]);
-        let total = self.exprs.shuffle(&[total], places);
+        let total = self.exprs.shuffle(&[total], lanes_by(width, |place| order[place]));
         terms.others.iter().try_fold(self.exprs.cast(ty, total), |total, &term| {
             self.vector(term).map(|term| self.exprs.add(total, term))
         })

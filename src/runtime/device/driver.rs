@@ -32,6 +32,8 @@ pub struct DeviceInfo {
 /// The unsafe methods need handles that this driver gave and that are still live, and memory at
 /// least as large as what is copied.
 pub trait Driver: Send {
+    /// Queues later work on this stream, once earlier work has finished. Only CUDA has streams.
+    fn select(&mut self, _: Stream) {}
     /// Gives zeros. The size is a multiple of 4.
     fn allocate(&mut self, bytes: usize) -> Outcome<u64>;
     unsafe fn free(&mut self, memory: u64);
@@ -49,7 +51,29 @@ pub trait Driver: Send {
     unsafe fn unload(&mut self, module: u64, kernels: &[Kernel]);
     /// The kernel stays inside the buffers, given these words.
     unsafe fn launch(&mut self, kernel: Kernel, launch: &Launch) -> Outcome;
+    /// Starts the launches that it has held back.
+    fn submit(&mut self) -> Outcome {
+        Ok(())
+    }
     fn wait(&mut self) -> Outcome;
+}
+
+/// A CUDA stream: the default one, or the caller's.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+pub struct Stream(u64);
+
+impl Stream {
+    /// # Safety
+    /// It is a `CUstream` of the device's primary context, and outlasts each run that uses it.
+    pub unsafe fn new(handle: *mut std::ffi::c_void) -> Stream {
+        Stream(handle.expose_provenance() as u64)
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(super) fn handle(self) -> u64 {
+        self.0
+    }
 }
 
 pub type Kernel = [u64; 3];
@@ -77,11 +101,13 @@ pub struct Device {
     driver: Mutex<Box<dyn Driver>>,
 }
 
-/// Memory on a device, which is freed with this.
+/// Memory on a device.
 pub struct Allocation {
     pub device: &'static Device,
     pub handle: u64,
     pub bytes: usize,
+    /// Whether it is the caller's. If not, it is freed with this.
+    pub is_lent: bool,
 }
 
 /// Lists the devices of an API, in the order in which `HL_GPU_DEVICE` counts them.
@@ -134,20 +160,25 @@ impl Device {
         DEVICES[api as usize].get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
-    pub fn driver(&self) -> MutexGuard<'_, Box<dyn Driver>> {
-        lock(&self.driver)
+    pub fn driver(&self, stream: Stream) -> MutexGuard<'_, Box<dyn Driver>> {
+        let mut driver = lock(&self.driver);
+        driver.select(stream);
+        driver
     }
 
     pub fn allocate(&'static self, bytes: usize) -> Outcome<Allocation> {
         let bytes = bytes.max(1).next_multiple_of(256);
-        Ok(Allocation { device: self, handle: self.driver().allocate(bytes)?, bytes })
+        let handle = self.driver(Stream::default()).allocate(bytes)?;
+        Ok(Allocation { device: self, handle, bytes, is_lent: false })
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: this is the only owner.
-        unsafe { self.device.driver().free(self.handle) }
+        if !self.is_lent {
+            // SAFETY: this is the only owner.
+            unsafe { self.device.driver(Stream::default()).free(self.handle) }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A buffer with a copy on the host and one on a device, laid out alike.
 
-use super::driver::{Allocation, Device, GpuApi};
+use super::driver::{Allocation, Device, GpuApi, Stream};
 use super::{Outcome, failure};
 use crate::runtime::abi::{Descriptor, code};
 use crate::runtime::{Failure, lock};
@@ -10,6 +10,9 @@ use std::{ptr, slice};
 
 /// Kernels may index with 32 bits.
 const MOST_ELEMENTS: u128 = i32::MAX as u128;
+
+/// Kernels may take a buffer's first byte to be at a multiple of this.
+pub const ALIGNMENT: u64 = 16;
 
 /// An offset on the device, an address on the host, and a length.
 type Stretch = (usize, *mut u8, usize);
@@ -55,11 +58,32 @@ impl Resident {
         // SAFETY: the caller's promise.
         let layout = unsafe { Layout::of(buffer) };
         let memory = Some(Device::get(api)?.allocate(layout.bytes()?)?);
-        let resident = Resident::transient(Mirror { layout, memory, newer: Some(Side::Host) });
-        let mut residents = lock(&RESIDENTS);
+        Ok(Resident::named(Mirror { layout, memory, newer: Some(Side::Host) }))
+    }
+
+    /// Takes the caller's memory for the copy, given the address of the element at the mins.
+    /// Neither copy is the newer.
+    ///
+    /// # Safety
+    /// As for [`Resident::new`]. The same holds of the device's memory, which is laid out alike.
+    pub unsafe fn over_cuda_memory(pointer: u64, buffer: &Descriptor) -> Outcome<Resident> {
+        // SAFETY: the caller's promise.
+        let layout = unsafe { Layout::of(buffer) };
+        let (bytes, handle) = (layout.bytes()?, pointer.wrapping_sub(layout.origin_bytes()));
+        if pointer == 0 || !handle.is_multiple_of(ALIGNMENT) {
+            let message = format!("CUDA memory must start at a nonzero multiple of {ALIGNMENT}");
+            return Err(failure(format!("{message}, not at {handle:#x}")));
+        }
+        let device = Device::get(GpuApi::Cuda)?;
+        let memory = Some(Allocation { device, handle, bytes, is_lent: true });
+        Ok(Resident::named(Mirror { layout, memory, newer: None }))
+    }
+
+    fn named(mirror: Mirror) -> Resident {
+        let (resident, mut residents) = (Resident::transient(mirror), lock(&RESIDENTS));
         residents.retain(|_, mirror| mirror.strong_count() > 0);
         residents.insert(resident.handle(), Arc::downgrade(&resident.0));
-        Ok(resident)
+        resident
     }
 
     /// One that no descriptor can name.
@@ -77,17 +101,30 @@ impl Resident {
 
     /// Brings the host's copy up to date.
     pub fn fetch(&self) -> Outcome {
-        self.mirror().fetch()
+        self.mirror().fetch(Stream::default())
     }
 
     /// Brings the device's copy up to date.
     pub fn send(&self) -> Outcome {
-        self.mirror().send()
+        self.mirror().send(Stream::default())
     }
 
     /// Notes that the host's copy has changed.
     pub fn touch(&self) {
         self.mirror().newer = Some(Side::Host);
+    }
+
+    /// Notes that the device's copy has changed.
+    pub fn touch_on_device(&self) {
+        self.mirror().newer = Some(Side::Device);
+    }
+
+    /// The address on the device of the element at the mins.
+    pub fn cuda_pointer(&self) -> Outcome<u64> {
+        let mirror = self.mirror();
+        let memory = mirror.memory.as_ref().filter(|memory| memory.device.api == GpuApi::Cuda);
+        let other = || Failure::new(code::INCOMPATIBLE_DEVICE, "the buffer is not on CUDA");
+        Ok(memory.ok_or_else(other)?.handle + mirror.layout.origin_bytes())
     }
 
     pub(super) fn mirror(&self) -> MutexGuard<'_, Mirror> {
@@ -96,10 +133,11 @@ impl Resident {
 }
 
 impl Mirror {
-    pub fn fetch(&mut self) -> Outcome {
+    pub fn fetch(&mut self, stream: Stream) -> Outcome {
         let (Some(Side::Device), Some(memory)) = (self.newer, &self.memory) else { return Ok(()) };
         // SAFETY: the memory was allocated for this layout.
-        let read = |bytes: &mut [u8]| unsafe { memory.device.driver().read(memory.handle, bytes) };
+        let read =
+            |bytes: &mut [u8]| unsafe { memory.device.driver(stream).read(memory.handle, bytes) };
         let (bytes, runs) = self.layout.runs()?;
         if let [(_, start, length)] = runs[..] {
             // SAFETY: a run is all elements, which whoever made this mirror lets it write.
@@ -116,10 +154,11 @@ impl Mirror {
         Ok(())
     }
 
-    pub fn send(&mut self) -> Outcome {
+    pub fn send(&mut self, stream: Stream) -> Outcome {
         let (Some(Side::Host), Some(memory)) = (self.newer, &self.memory) else { return Ok(()) };
         // SAFETY: the memory was allocated for this layout.
-        let write = |bytes: &[u8]| unsafe { memory.device.driver().write(memory.handle, bytes) };
+        let write =
+            |bytes: &[u8]| unsafe { memory.device.driver(stream).write(memory.handle, bytes) };
         let (bytes, runs) = self.layout.runs()?;
         // SAFETY: a run is all elements, which whoever made this mirror lets it read.
         let contents = |start: *mut u8, length| unsafe { slice::from_raw_parts(start, length) };
@@ -127,6 +166,10 @@ impl Mirror {
             write(contents(start, length))?;
         } else if !runs.is_empty() {
             let mut whole = vec![0; bytes];
+            if memory.is_lent {
+                // SAFETY: it is as large as the layout. Its gaps are the caller's, and must stay.
+                unsafe { memory.device.driver(stream).read(memory.handle, &mut whole) }?;
+            }
             for (offset, start, length) in runs {
                 whole[offset..][..length].copy_from_slice(contents(start, length));
             }
@@ -155,6 +198,10 @@ impl Layout {
         let before =
             |&(extent, stride): &(u64, i64)| extent.saturating_sub(1) * -stride.min(0) as u64;
         if self.is_empty() { 0 } else { self.dims.iter().map(before).sum() }
+    }
+
+    fn origin_bytes(&self) -> u64 {
+        self.origin() * self.element_bytes as u64
     }
 
     /// From the first element to the last, gaps included.
@@ -203,7 +250,7 @@ impl Layout {
                 ));
             }
         }
-        let first = self.host - self.origin() as usize * self.element_bytes;
+        let first = self.host - self.origin_bytes() as usize;
         let run = |offset| (offset, ptr::with_exposed_provenance_mut(first + offset), length);
         Ok((bytes, offsets.into_iter().map(run).collect()))
     }

@@ -1,10 +1,10 @@
 //! One run's use of a device, and what a program keeps there between runs.
 
-use super::driver::{Allocation, Device, GpuApi, Kernel, Launch};
+use super::driver::{Allocation, Device, GpuApi, Kernel, Launch, Stream};
 use super::mirror::{Layout, Mirror, Resident, Side};
 use super::{Outcome, failure};
 use crate::runtime::abi::{DEVICE_DIRTY, Descriptor, HOST_DIRTY, code};
-use crate::runtime::{Failure, Resources, lock};
+use crate::runtime::{Failure, Hooks, Resources, lock};
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
@@ -48,6 +48,9 @@ pub struct Session<'a> {
     loaded: Option<Arc<Loaded>>,
     slots: BTreeMap<u64, Slot>,
     bytes_in_use: usize,
+    stream: Stream,
+    /// Whether a kernel may still be running.
+    is_busy: bool,
 }
 
 struct Slot {
@@ -60,8 +63,12 @@ struct Slot {
 #[derive(Clone, Copy)]
 pub struct Support(pub(in crate::runtime) Perform);
 
-type Perform =
-    unsafe fn(&mut Session<'static>, (&Programs, u64), (Step, &'static [u8]), &[u64]) -> Outcome;
+type Perform = unsafe fn(
+    &mut Session<'static>,
+    (&Programs, &dyn Hooks),
+    (Step, &'static [u8]),
+    &[u64],
+) -> Outcome;
 
 pub const SUPPORT: Support = Support(Session::perform);
 
@@ -70,12 +77,18 @@ impl<'a> Session<'a> {
     /// The words are what the step says, and the code is the compiler's.
     unsafe fn perform(
         &mut self,
-        (programs, program): (&Programs, u64),
+        (programs, hooks): (&Programs, &dyn Hooks),
         (step, code): (Step, &'a [u8]),
         words: &[u64],
     ) -> Outcome {
         match step {
-            Step::Load => self.code = Some((GpuApi::ALL[words[0] as usize], code)),
+            Step::Load => {
+                let api = GpuApi::ALL[words[0] as usize];
+                self.code = Some((api, code));
+                if api == GpuApi::Cuda {
+                    self.stream = hooks.cuda_stream()?;
+                }
+            }
             // SAFETY: the word is an argument's descriptor.
             Step::Adopt => _ = self.slots.insert(words[0], unsafe { Slot::adopt(words[1] as _) }?),
             Step::Declare => {
@@ -87,8 +100,12 @@ impl<'a> Session<'a> {
             }
             Step::Discard => self.slots[&words[0]].buffer.mirror().newer = None,
             Step::Acquire => {
+                // The device can then work while the host does.
+                self.loaded
+                    .iter()
+                    .try_for_each(|loaded| loaded.device.driver(self.stream).submit())?;
                 let slot = &self.slots[&words[0]];
-                slot.buffer.fetch()?;
+                slot.buffer.mirror().fetch(self.stream)?;
                 slot.set_device_dirty(false);
                 if words[1] != 0 {
                     slot.buffer.touch();
@@ -96,11 +113,11 @@ impl<'a> Session<'a> {
             }
             Step::Release => self.release(words[0]),
             // SAFETY: the caller's promise.
-            Step::Launch => unsafe { self.launch(programs, program, words) }?,
+            Step::Launch => unsafe { self.launch(programs, hooks.program(), words) }?,
             Step::Finish => {
                 let mut borrowed = self.slots.values().filter(|slot| slot.lender.is_none());
-                borrowed.try_for_each(|slot| slot.buffer.fetch())?;
-                self.loaded.iter().try_for_each(|loaded| loaded.device.driver().wait())?;
+                borrowed.try_for_each(|slot| slot.buffer.mirror().fetch(self.stream))?;
+                self.wait()?;
             }
         }
         Ok(())
@@ -146,13 +163,14 @@ impl<'a> Session<'a> {
             }
             handles.push(memory.handle);
             words.push(mirror.layout.origin());
-            mirror.send()?;
+            mirror.send(self.stream)?;
             if is_written {
                 mirror.newer = Some(Side::Device);
                 slot.set_device_dirty(true);
             }
         }
         words.extend(arguments);
+        self.is_busy = true;
 
         let starts = |blocks| (0..blocks).step_by(LONGEST_GRID as usize);
         let corners = starts(z).flat_map(|k| starts(y).map(move |j| (j, k)));
@@ -160,12 +178,16 @@ impl<'a> Session<'a> {
             words[..3].copy_from_slice(&corner);
             let blocks = [0, 1, 2].map(|d| ([x, y, z][d] - corner[d]).min(LONGEST_GRID) as u32);
             let threads = [tx, ty, tz].map(|count| count as u32);
+            let launch = Launch { blocks, threads, buffers: &handles, words: &words };
             // SAFETY: each buffer is as large as its layout, which the program stays inside.
-            unsafe {
-                loaded.launch(index, &Launch { blocks, threads, buffers: &handles, words: &words })
-            }?;
+            unsafe { loaded.launch(index, &launch, self.stream) }?;
         }
         Ok(())
+    }
+
+    fn wait(&mut self) -> Outcome {
+        let busy = self.loaded.as_ref().filter(|_| std::mem::take(&mut self.is_busy));
+        busy.map_or(Ok(()), |loaded| loaded.device.driver(self.stream).wait())
     }
 
     fn release(&mut self, slot: u64) {
@@ -182,6 +204,8 @@ impl<'a> Session<'a> {
 impl Drop for Session<'_> {
     #[inline]
     fn drop(&mut self) {
+        // Even after a failure, the caller's memory and stream are its own again.
+        _ = self.wait();
         while let Some((&slot, _)) = self.slots.first_key_value() {
             self.release(slot);
         }
@@ -208,6 +232,8 @@ impl Slot {
             buffer.touch();
             // SAFETY: as in Halide, a run owns the flags of a buffer that it must copy.
             unsafe { (*descriptor).flags &= !(HOST_DIRTY | DEVICE_DIRTY) };
+        } else if flags & DEVICE_DIRTY != 0 {
+            buffer.touch_on_device();
         }
         Ok(Slot { buffer, lender: Some(descriptor.expose_provenance()) })
     }
@@ -237,7 +263,7 @@ impl Programs {
         }
         let device = Device::get(api)?;
         // SAFETY: the caller's promise.
-        let module = unsafe { device.driver().load(code) }?;
+        let module = unsafe { device.driver(Stream::default()).load(code) }?;
         let (kernels, spare) = Default::default();
         let loaded =
             Loaded { device, module, kernels, spare, retained_memory: self.retained_memory };
@@ -246,8 +272,8 @@ impl Programs {
 }
 
 impl Loaded {
-    unsafe fn launch(&self, index: u64, launch: &Launch) -> Outcome {
-        let (mut kernels, mut driver) = (lock(&self.kernels), self.device.driver());
+    unsafe fn launch(&self, index: u64, launch: &Launch, stream: Stream) -> Outcome {
+        let (mut kernels, mut driver) = (lock(&self.kernels), self.device.driver(stream));
         let kernel = match kernels.get(&index) {
             Some(&kernel) => kernel,
             None => {
@@ -287,7 +313,7 @@ impl Drop for Loaded {
     fn drop(&mut self) {
         let kernels: Vec<Kernel> = lock(&self.kernels).values().copied().collect();
         // SAFETY: this is the only owner.
-        unsafe { self.device.driver().unload(self.module, &kernels) }
+        unsafe { self.device.driver(Stream::default()).unload(self.module, &kernels) }
     }
 }
 

@@ -6,12 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -20,7 +20,7 @@ from case import Case, execute
 
 HERE = Path(__file__).resolve().parent
 HOME = Path(os.environ["PEER_HOME"])
-HALIDE = Path(sysconfig.get_paths()["platlib"]) / "halide"
+HALIDE = distribution("halide").locate_file("halide")
 COMPILE_FLAGS = ["-std=c++17", f"-I{HALIDE}/include", f"-I{HALIDE}/share/tools"]
 LINK_FLAGS = [f"-L{HALIDE}/lib64", "-lHalide", f"-Wl,--disable-new-dtags,-rpath,{HALIDE}/lib64", "-ldl", "-lpthread"]
 AUTOSCHEDULERS = ["adams2019", "mullapudi2016"]

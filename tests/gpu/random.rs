@@ -31,13 +31,27 @@ fn random_schedules_agree_with_the_evaluator() {
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
-/// These have loops inside a loop whose extent differs from thread to thread.
-#[test]
-fn threads_may_go_round_a_loop_unequally_often() {
-    for (api, seed) in apis().into_iter().flat_map(|api| [171, 352, 509].map(|seed| (api, seed))) {
+fn assert_agreement(seed: u64) {
+    for api in apis() {
         let sample = Sample::on_gpu(Scheduling::File, seed, &[], api);
         assert_eq!(sample.check(&jit::compile_with).unwrap(), Pass::Agreed, "{api}: {sample}");
     }
+}
+
+/// These have loops inside a loop whose extent differs from thread to thread.
+#[test]
+fn threads_may_go_round_a_loop_unequally_often() {
+    [171, 352, 509].into_iter().for_each(assert_agreement);
+}
+
+#[test]
+fn a_stage_with_barriers_may_be_skipped() {
+    assert_agreement(269);
+}
+
+#[test]
+fn a_negative_byte_is_large_as_an_unsigned_number_and_then_a_float() {
+    assert_agreement(551);
 }
 
 #[test]

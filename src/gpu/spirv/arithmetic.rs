@@ -212,11 +212,23 @@ impl Writer {
             _ if from.is_signed() => Op::SConvert,
             _ => Op::UConvert,
         };
+        let may_be_narrowed =
+            !self.is_vulkan && from.is_integer() && from.bits > 8 && to.is_float();
+        let value = if may_be_narrowed { self.hidden(value) } else { value };
         let result = self.op(op, to, &[value.id]);
         if self.is_vulkan && (from, to) == (Type::I32, Type::F32) {
             self.wholes.insert(result.id, (value, None));
         }
         result
+    }
+
+    /// The same value, of which the driver knows nothing. The vectorizer of LLVM 19, which PoCL 7.1
+    /// has, can lose the sign of a narrow integer that is widened and then converted to a float.
+    fn hidden(&mut self, value: Val) -> Val {
+        // That word is a coordinate, so its top bit is clear.
+        let zero = self.with(Prim::Shr, self.kernel.words[0], 63);
+        let zero = self.cast(zero, value.ty);
+        self.apply(Prim::Xor, value, zero)
     }
 
     /// Converts a float to an integer, which SPIR-V defines only within range.

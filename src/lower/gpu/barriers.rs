@@ -45,9 +45,37 @@ impl Fencer<'_> {
                 pending.extend(left);
             }
             pending.extend(head);
-            result.push(stmt);
+            result.extend(self.lift_barriers(stmt));
         }
         result
+    }
+
+    /// Cuts a branch at its barriers, since PoCL 7.1 can loop for ever on one that is conditional.
+    fn lift_barriers(&self, mut stmt: Stmt) -> Block {
+        let can_repeat = match stmt {
+            Stmt::If { condition, .. } => self.exprs.is_pure(condition),
+            _ => matches!(stmt, Stmt::Produce { .. }),
+        };
+        let binds = |block: &&Block| block.iter().any(|stmt| stmt.binding().is_some());
+        if !can_repeat || stmt.blocks().iter().any(binds) {
+            return vec![stmt];
+        }
+        let is_barrier = |stmt: &Stmt| {
+            matches!(stmt, Stmt::Service { service: Service::Kernel(KernelOp::Barrier), .. })
+        };
+        let mut arms: Vec<Block> = stmt.blocks_mut().into_iter().map(std::mem::take).collect();
+        let mut result = Vec::new();
+        loop {
+            let mut piece = stmt.clone();
+            for (part, arm) in piece.blocks_mut().into_iter().zip(&mut arms) {
+                let end = arm.iter().position(is_barrier).unwrap_or(arm.len());
+                part.extend(arm.drain(..end));
+            }
+            result.push(piece);
+            let barriers = arms.iter_mut().filter(|arm| !arm.is_empty()).map(|arm| arm.remove(0));
+            let Some(barrier) = barriers.last() else { return result };
+            result.push(barrier);
+        }
     }
 
     fn fence(&self, pending: &mut Uses, next: &Uses) -> Option<Stmt> {

@@ -33,6 +33,10 @@ pub trait Emitter {
     fn atomic(&mut self, prim: Prim, place: Place<Self::Value>, value: Self::Value);
     fn barrier(&mut self);
 
+    /// The condition of a branch that has a loop inside it.
+    fn before_loop(&mut self, condition: Self::Value) -> Self::Value {
+        condition
+    }
     /// Calls `arm` for the true side and then the false, and merges what they give.
     fn branch(
         &mut self,
@@ -75,10 +79,14 @@ pub fn words(kernel: &Kernel) -> usize {
 }
 
 pub fn has_barrier(kernel: &Kernel) -> bool {
+    contains(&kernel.function.body, |inst| {
+        matches!(inst, Inst::Service { service: Service::Kernel(KernelOp::Barrier), .. })
+    })
+}
+
+fn contains(block: &[Inst], is_sought: impl Fn(&Inst) -> bool) -> bool {
     let mut found = false;
-    visit(&kernel.function.body, &mut |inst| {
-        found |= matches!(inst, Inst::Service { service: Service::Kernel(KernelOp::Barrier), .. });
-    });
+    visit(block, &mut |inst| found |= is_sought(inst));
     found
 }
 
@@ -278,6 +286,7 @@ impl<E: Emitter> Walker<'_, E> {
                 // No loop is empty. But without this test PoCL 7.1 takes all threads to go round
                 // equally often, and runs the loops inside in lockstep.
                 let is_entered = emitter.compute(Prim::Lt, Type::BOOL, &[first, last]);
+                let is_entered = emitter.before_loop(is_entered);
                 emitter.branch(is_entered, |emitter, holds| {
                     if holds {
                         repeat(emitter);
@@ -286,7 +295,11 @@ impl<E: Emitter> Walker<'_, E> {
                 });
             }
             Inst::If { condition, ref then, ref otherwise, ref results, .. } => {
-                let merged = emitter.branch(self.values[&condition], |emitter, holds| {
+                let mut condition = self.values[&condition];
+                if contains(std::slice::from_ref(inst), |inst| matches!(inst, Inst::Loop { .. })) {
+                    condition = emitter.before_loop(condition);
+                }
+                let merged = emitter.branch(condition, |emitter, holds| {
                     self.block(emitter, if holds { then } else { otherwise });
                     let left = results
                         .iter()

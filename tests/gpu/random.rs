@@ -50,6 +50,11 @@ fn a_stage_with_barriers_may_be_skipped() {
 }
 
 #[test]
+fn a_loop_may_be_skipped_by_all_threads() {
+    [231, 1391].into_iter().for_each(assert_agreement);
+}
+
+#[test]
 fn a_negative_byte_is_large_as_an_unsigned_number_and_then_a_float() {
     assert_agreement(551);
 }

@@ -60,7 +60,7 @@ impl Writer {
         result
     }
 
-    fn with(&mut self, prim: Prim, a: Val, constant: i128) -> Val {
+    pub fn with(&mut self, prim: Prim, a: Val, constant: i128) -> Val {
         let b = self.int(a.ty, constant);
         self.apply(prim, a, b)
     }
@@ -224,7 +224,7 @@ impl Writer {
 
     /// The same value, of which the driver knows nothing. The vectorizer of LLVM 19, which PoCL 7.1
     /// has, can lose the sign of a narrow integer that is widened and then converted to a float.
-    fn hidden(&mut self, value: Val) -> Val {
+    pub fn hidden(&mut self, value: Val) -> Val {
         // That word is a coordinate, so its top bit is clear.
         let zero = self.with(Prim::Shr, self.kernel.words[0], 63);
         let zero = self.cast(zero, value.ty);

@@ -78,6 +78,20 @@ impl Emitter for Writer {
         self.builder.control_barrier(block.id, block.id, semantics.id).built();
     }
 
+    /// PoCL 7.1 puts barriers in a loop that all threads seem to reach together, and miscompiles
+    /// barriers that are conditional. So the condition is made to seem to depend on the thread.
+    fn before_loop(&mut self, condition: Val) -> Val {
+        if self.is_vulkan {
+            return condition;
+        }
+        let thread = self.coordinate(3);
+        let zero = self.int(thread.ty, 0);
+        let zero = self.hidden(zero);
+        let never = self.prim(Prim::And, thread.ty, &[thread, zero]);
+        let always = self.with(Prim::Eq, never, 0);
+        self.prim(Prim::And, Type::BOOL, &[condition, always])
+    }
+
     fn branch(
         &mut self,
         condition: Val,

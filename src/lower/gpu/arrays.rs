@@ -144,8 +144,11 @@ impl Placement {
         self.homes.iter().filter_map(|home| home.origin).collect()
     }
 
-    pub fn private(&self) -> BTreeSet<Memory> {
-        let is_private = |home: &&Home| matches!(home.array.space, Space::Private(_));
+    /// What no other thread of the block uses.
+    pub fn private(&self, grid: &Grid) -> BTreeSet<Memory> {
+        let is_private = |home: &&Home| {
+            grid.threads_per_block() == 1 || matches!(home.array.space, Space::Private(_))
+        };
         self.homes.iter().filter(is_private).map(|home| home.memory).collect()
     }
 

@@ -32,7 +32,7 @@ impl Offloader<'_> {
         let (mut placement, body) =
             Placement::new(exprs, storages, &grid, &rehearsal.sizes, &self.flipped, body);
         let body = atomics::rewrite(exprs, &mut placement, self.target, body)?;
-        let body = barriers::place_barriers(exprs, &placement.private(), body);
+        let body = barriers::place_barriers(exprs, &placement.private(&grid), body);
 
         let coordinates = [grid.block, grid.thread].concat();
         let mut parameters = [coordinates, placement.handles(), placement.origins()].concat();

@@ -23,7 +23,7 @@ Times = dict[str, dict[str, list[float]]]
 SIZES = ("large", "small")
 # Written to widen the kinds of computation, and reported apart.
 FURTHER = {"audio_filter", "depthwise_conv", "fft", "median", "morphology", "rotate", "summed_area", "wave_3d"}
-FURTHER |= {"block_match", "colour_lut", "n_body", "softmax", "tone_map"}
+FURTHER |= {"block_match", "colour_lut", "n_body", "softmax", "tone_map", "block_dct"}
 
 
 def ratio(times: Times, case: str, key: str) -> float:

@@ -7,9 +7,10 @@
 
 use super::builder::{Builder, Built, Val};
 use super::parts::Parts;
+use crate::ir::{Prim, Type};
 use indexmap::IndexSet;
 use inkwell::types::VectorType;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::ops::Range;
 
 /// The bytes of a register that the cheapest shuffles stay within.
@@ -82,6 +83,10 @@ impl<'c> Builder<'_, 'c> {
         if follows(0) || follows(1) {
             return self.merge_lanes(&self.gather_scalars(lanes));
         }
+        let runs = lanes.chunk_by(|a, b| *b == Lane { index: a.index + 1, ..*a }).count();
+        if first.of.ty.is_bool() && runs > 2 && self.has_mask_registers() {
+            return self.assemble_mask(lanes);
+        }
         let register = self.target().vector_bytes() / first.of.ty.bytes();
         if lanes.len() > register {
             let (low, high) = lanes.split_at(lanes.len().next_power_of_two() / 2);
@@ -105,6 +110,23 @@ impl<'c> Builder<'_, 'c> {
             return self.merge_lanes(&self.line_up_halves(&lanes));
         }
         self.merge_lanes(&moved)
+    }
+
+    fn has_mask_registers(&self) -> bool {
+        self.target().features.avx512 && self.target().is_x86_cpu()
+    }
+
+    /// Moves bools as bytes, since LLVM may move them between mask registers one bit at a time.
+    fn assemble_mask(&self, lanes: &[Lane<'c>]) -> Val<'c> {
+        let widen = |mask: Val<'c>| {
+            let [set, clear] = [-1, 0].map(|n| self.int(Type::I8.with_lanes(mask.ty.lanes()), n));
+            (mask, self.opaque(self.compute(Prim::Select, set.ty, &[mask, set, clear])))
+        };
+        let bytes: FxHashMap<_, _> = inputs(lanes).into_iter().map(widen).collect();
+        let lanes: Vec<_> =
+            lanes.iter().map(|lane| Lane { of: bytes[&lane.of], ..*lane }).collect();
+        let moved = self.assemble(&lanes);
+        self.apply_int(Prim::Lt, moved, 0)
     }
 
     /// The same lanes, in registers where each lies in the half that the result needs it in.

@@ -1,8 +1,8 @@
 //! Chooses the block of each stage: the points that one pass through its innermost code computes.
 
-use super::model::{Axis, Read, Stage};
+use super::model::{Axis, Read, Stage, points};
 use super::plan::{Plan, PlannedStage, Site, StageId};
-use super::work::{STORE, TRANSPOSE};
+use super::work::{GATHER, STORE, TRANSPOSE};
 use crate::ir::{FuncId, LoopKind, Var};
 
 /// How many independent sums it takes to hide the latency of adding to one.
@@ -15,6 +15,9 @@ const MOST_TERMS: f64 = 9.0;
 const SMALL_STAGE: f64 = 40.0;
 /// How many vectors of terms are added up before their lanes are.
 const SUM_VECTORS: f64 = 8.0;
+/// More lanes than this, each loaded apart, run out of registers. Tables of more bytes need that.
+const GATHER_LANES: f64 = 16.0;
+const LONGEST_TABLE: f64 = 512.0;
 /// How many rows of a scalar recurrence run side by side.
 const RECURRENCE_ROWS: f64 = 4.0;
 
@@ -39,6 +42,12 @@ impl Block {
 
     fn add(&mut self, var: Var, count: f64, kind: LoopKind) {
         self.0.extend((count > 1.0).then_some((var, count, kind)));
+    }
+
+    /// Lanes beyond a known extent would all be masked.
+    fn vectorize(&mut self, axis: &Axis, lanes: f64) {
+        let most = if axis.span.is_exact { axis.span.extent().log2().ceil().exp2() } else { lanes };
+        self.add(axis.var, lanes.min(most), LoopKind::Vectorized);
     }
 
     pub fn unroll(&mut self, var: Var, count: f64) {
@@ -92,11 +101,11 @@ impl Plan<'_> {
         };
         let native = self.model.machine.lanes(self.widest_value(id.func));
         if let Some(stored) = self.transposed_axis(id) {
-            let side = native.min(16.0);
-            block.add(stored.var, side, LoopKind::Vectorized);
-            block.add(along.var, side, LoopKind::Vectorized);
+            for axis in [stored, along] {
+                block.vectorize(axis, native.min(16.0));
+            }
         } else if let Some(Accumulators { lanes, rows, .. }) = accumulators {
-            block.add(along.var, lanes, LoopKind::Vectorized);
+            block.vectorize(along, lanes);
             if let Some((axis, count)) = rows.and_then(|(d, n)| Some((stage.axis_of(d)?, n))) {
                 block.unroll(axis.var, count);
             }
@@ -107,8 +116,9 @@ impl Plan<'_> {
                 && lanes.max(native) * 16.0 <= along.span.extent();
             let usual =
                 if is_small && lanes <= 32.0 && self[id].lanes.inner.is_none() { 2.0 } else { 1.0 };
+            let usual = if self.gathers(id) { GATHER_LANES.min(lanes) / lanes } else { usual };
             let lanes = lanes * self.choice(id.func).vectors.unwrap_or(usual);
-            block.add(along.var, lanes.min(useful.max(native)).floor(), LoopKind::Vectorized);
+            block.vectorize(along, lanes.min(useful.max(native)).floor());
         }
         self.unroll_terms(id, &mut block);
         block
@@ -136,6 +146,15 @@ impl Plan<'_> {
         let (stage, along) = (&self[id].stage, self[id].lanes.along?);
         let stored = stage.axis_of(self[id.func].dense_dim?)?;
         (stored.var != along && self[id.func].stages.len() == 1).then_some(stored)
+    }
+
+    /// Whether a stage loads lane by lane, from a table that is too long to be held in registers.
+    fn gathers(&self, id: StageId) -> bool {
+        let PlannedStage { stage, lanes, .. } = &self[id];
+        let is_long =
+            |read: &Read| points(&stage.reach(read, |axis| axis.span)) * read.bytes > LONGEST_TABLE;
+        let is_gather = |read: &&Read| self.model.best_read_cost(read, lanes.along) >= GATHER;
+        stage.reads.iter().filter(is_gather).any(is_long)
     }
 
     fn widest_value(&self, id: FuncId) -> f64 {

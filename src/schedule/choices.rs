@@ -2,8 +2,28 @@
 
 use std::collections::BTreeMap;
 
-/// By the name of the Func.
-pub type Choices = BTreeMap<String, Choice>;
+#[derive(Clone, Default)]
+pub struct Choices {
+    /// By the name of the Func.
+    pub funcs: BTreeMap<String, Choice>,
+    pub weights: Weights,
+}
+
+/// How many times its usual estimate each of the model's least certain costs is taken to be.
+#[derive(Clone, Copy)]
+pub struct Weights {
+    pub loops: f64,
+    pub memory: f64,
+    pub storing: f64,
+    pub whole_tiles: f64,
+    pub unrolling: f64,
+}
+
+impl Default for Weights {
+    fn default() -> Weights {
+        Weights { loops: 1.0, memory: 1.0, storing: 1.0, whole_tiles: 1.0, unrolling: 1.0 }
+    }
+}
 
 /// What is `None` is left to the model, and so is what cannot be done.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -5,26 +5,28 @@
 //! their edges is weighed against the cache that the data then fits in. The best tile wins.
 
 use super::choices::Depth;
+use super::costs::{Costs, LAUNCH, UNROLLED_ROWS, narrowed, span_in};
 use super::form::Span;
 use super::freedom::Pin;
-use super::model::{Axis, Read, extend, points};
+use super::model::{Axis, extend, points};
 use super::nest::{Nest, Tile};
-use super::plan::{Plan, Site, StageId};
+use super::plan::{Plan, Site, StageId, Use};
 use super::sizes::MOST_CHANNELS;
-use crate::ir::{FuncId, Source};
+use crate::ir::{FuncId, Source, Var};
 use std::collections::{BTreeMap, BTreeSet};
 
 const WHOLE: f64 = f64::INFINITY;
 pub const WIDTHS: [f64; 8] = [WHOLE, 1024.0, 512.0, 256.0, 128.0, 64.0, 32.0, 1.0];
 pub const HEIGHTS: [f64; 8] = [1.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, WHOLE];
+/// By what factor the code and the streams of unrolled rows slow them.
+const UNROLLING: f64 = 1.12;
+/// A Func that is computed a tile at a time waits for memory while no other has work to overlap.
+const WHOLE_TILE: f64 = 1.15;
 /// This bounds the search, and what lowering has to reason about at once.
 const MOST_MEMBERS: usize = 32;
 
-/// The slots that it takes to start a parallel loop, a task, a Func, and a row of a Func.
-const LAUNCH: f64 = 10_000.0;
+/// The slots that it takes to start a task.
 const TASK: f64 = 200.0;
-const START: f64 = 400.0;
-const ROW: f64 = 25.0;
 /// The slots lost before the prefetcher follows a new run of addresses in memory.
 const NEW_STREAM: f64 = 1500.0;
 /// The rows of a tile lie close enough together to be one run, if they are at most this far apart.
@@ -49,6 +51,8 @@ struct Member {
     regions: [Vec<Span>; 2],
     /// How many times it computes the first of those, or the second if it is not in a row.
     repeats: f64,
+    /// How far the first moves from one row to the next, in each dimension.
+    advance: Vec<f64>,
     work: f64,
     /// The bytes that it keeps, and all that are stored and loaded.
     kept: f64,
@@ -74,7 +78,11 @@ impl Plan<'_> {
                 self[host].tile = Some(Tile { is_parallel: work > 5.0 * LAUNCH, ..tile });
                 for (func, member) in members {
                     self[func].site = member.site;
-                    self.share_rows(func, &member, tile);
+                    if let Some(down) =
+                        self.unrolled_axis(func, member.site, &member.regions[0], tile)
+                    {
+                        self[StageId { func, index: 0 }].block.unroll(down, tile.rows);
+                    }
                     self.fit_vectors(func, &member.regions[(member.depth == Depth::Tile) as usize]);
                 }
             }
@@ -98,13 +106,19 @@ impl Plan<'_> {
         };
         let is_single = down.is_some_and(|down| self[host].block.covers(down.var) == 1.0);
         let is_pure = self[host.func].stages.len() == 1;
-        let rows = choice.rows.filter(|_| is_single && is_pure).unwrap_or(1.0);
+        let all_rows = match choice.rows {
+            _ if !is_single || !is_pure => vec![1.0],
+            Some(rows) => vec![rows],
+            None => vec![1.0, UNROLLED_ROWS],
+        };
         let heights = sizes(down, choice.height, &HEIGHTS);
         let is_short = |axis: &Axis| !axis.is_channel() && axis.span.extent() <= MOST_CHANNELS;
         let has_short_axes = self[host].stage.axes.iter().any(is_short);
         let mut tiles = Vec::new();
         for width in sizes(across, choice.width, &WIDTHS) {
-            for &height in &heights {
+            let shapes =
+                all_rows.iter().flat_map(|&rows| heights.iter().map(move |&it| (it, rows)));
+            for (height, rows) in shapes.filter(|&(height, rows)| rows <= height) {
                 let tile = Tile { width, height, rows, spans_short_axes: false, is_parallel: true };
                 tiles.push(tile);
                 tiles.extend(has_short_axes.then_some(Tile { spans_short_axes: true, ..tile }));
@@ -126,92 +140,14 @@ impl Plan<'_> {
         }
     }
 
-    fn can_narrow(&self, id: StageId, axis: &Axis) -> bool {
-        let steps = self[id].block.0.iter().filter(|step| step.0 == axis.var).count();
-        let is_sum = |func: FuncId| matches!(self[func].site, Site::Block(_));
-        let hosts_sum = |read: &Read| matches!(read.source, Source::Func(func) if is_sum(func));
-        self[id].lanes.along == Some(axis.var)
-            && steps == 1
-            && !is_sum(id.func)
-            && !self[id].stage.reads.iter().any(hosts_sum)
-    }
-
-    /// A Func that makes several rows for each of its host's unrolls them, so that they share loads.
-    fn share_rows(&mut self, func: FuncId, member: &Member, tile: Tile) {
+    /// The axis along which a Func makes as many rows as its host unrolls. It unrolls them too.
+    fn unrolled_axis(&self, func: FuncId, site: Site, region: &[Span], tile: Tile) -> Option<Var> {
         let id = StageId { func, index: 0 };
-        let (Site::Row { .. }, 1, Some(&down)) =
-            (member.site, self[func].stages.len(), self.plane(id).1)
-        else {
-            return;
-        };
-        let rows = down.dim.map_or(1.0, |dim| member.regions[0][dim].extent());
-        if rows == tile.rows && self[id].block.covers(down.var) == 1.0 {
-            self[id].block.unroll(down.var, rows);
-        }
+        let is_in_row = matches!(site, Site::Row { .. }) && self[func].stages.len() == 1;
+        let down = self.plane(id).1.filter(|_| is_in_row && tile.rows > 1.0)?;
+        (region[down.dim?].extent() == tile.rows && self[id].block.covers(down.var) == 1.0)
+            .then_some(down.var)
     }
-}
-
-/// What does not depend on the tile.
-struct Costs {
-    /// For each stage of each Func, the cost of one point.
-    points: Vec<Vec<f64>>,
-    /// For each Func, how many times each of its bytes is stored or loaded from afar.
-    passes: Vec<f64>,
-}
-
-impl Costs {
-    fn new(plan: &Plan) -> Costs {
-        let ids = || plan.model.pipeline.func_ids();
-        let passes = |id: FuncId| {
-            let sweeps = plan[id].uses.iter().map(|each| plan.sweeps(each)).fold(1.0, f64::max);
-            plan[id].stages.len() as f64 + sweeps
-        };
-        Costs {
-            points: ids()
-                .map(|id| plan.stages_of(id).map(|s| plan.point_cost(s)).collect())
-                .collect(),
-            passes: ids().map(passes).collect(),
-        }
-    }
-
-    fn of_stage(&self, plan: &Plan, id: StageId) -> f64 {
-        plan[id].stage.points() * self.points[id.func.index()][id.index]
-    }
-
-    /// Of computing a region once, in whole blocks.
-    fn of_region(&self, plan: &Plan, func: FuncId, region: &[Span]) -> f64 {
-        let of_stage = |id: StageId| {
-            let (mut points, mut rows) = (1.0, 1.0);
-            for axis in &plan[id].stage.axes {
-                let (extent, step) =
-                    (span_in(axis, region).extent(), plan[id].block.covers(axis.var));
-                let step = if plan.can_narrow(id, axis) { narrowed(step, extent) } else { step };
-                points *= (extent / step).ceil() * step;
-                if plan[id].lanes.along != Some(axis.var) && !axis.accumulates {
-                    rows *= (extent / step).ceil();
-                }
-            }
-            points * self.points[func.index()][id.index] + rows * ROW + START
-        };
-        plan.stages_of(func).map(of_stage).sum()
-    }
-
-    fn at_root(&self, plan: &Plan, func: FuncId) -> f64 {
-        let (model, region) = (plan.model, plan.model[func].region.as_deref().unwrap_or_default());
-        let bytes = model.points(func) * model[func].bytes;
-        let work = self.of_region(plan, func, region);
-        work + bytes * self.passes[func.index()] * model.machine.shared_byte_cost(bytes)
-            + LAUNCH.min(work)
-    }
-}
-
-/// As many of `lanes` as a row of this extent fills, but not too few to be worth a vector.
-fn narrowed(lanes: f64, extent: f64) -> f64 {
-    lanes.min(extent.log2().floor().exp2().max(8.0))
-}
-
-fn span_in(axis: &Axis, region: &[Span]) -> Span {
-    axis.dim.filter(|_| axis.is_pure).map_or(axis.span, |dim| region[dim])
 }
 
 impl<'a> Group<'a> {
@@ -250,7 +186,17 @@ impl<'a> Group<'a> {
                 None => (1.0, whole),
             };
             let work = repeats * costs.of_region(plan, func, region);
-            return Some(Member { site, depth, regions, repeats, work, kept: 0.0, traffic: 0.0 });
+            let advance = self.advance(func);
+            return Some(Member {
+                site,
+                depth,
+                regions,
+                repeats,
+                advance,
+                work,
+                kept: 0.0,
+                traffic: 0.0,
+            });
         }
         let mut options = Vec::new();
         if innermost == Depth::Row {
@@ -295,6 +241,25 @@ impl<'a> Group<'a> {
         Some((depth, [row?, tile?]))
     }
 
+    fn advance(&self, func: FuncId) -> Vec<f64> {
+        let (plan, Nest { steps, row, .. }) = (self.plan, &self.nest);
+        let of_axis = |by: StageId, axis: &Axis| match self.members.get(&by.func) {
+            Some(consumer) => {
+                axis.dim.filter(|_| axis.is_pure).map_or(0.0, |d| consumer.advance[d])
+            }
+            None => row
+                .filter(|&row| steps[row].var == axis.var)
+                .map_or(0.0, |row| self.nest.covers(axis, row)),
+        };
+        let of_use = |Use { by, read }: &Use, dim: usize| {
+            let axes = plan[*by].stage.axes.iter();
+            axes.map(|axis| read.at[dim].slope(axis.var).abs() * of_axis(*by, axis)).sum()
+        };
+        let farthest =
+            |dim| plan[func].uses.iter().map(|each| of_use(each, dim)).fold(0.0, f64::max);
+        (0..plan.model.pipeline[func].vars.len()).map(farthest).collect()
+    }
+
     fn is_pure(&self, func: FuncId, dim: usize) -> bool {
         let stages = &self.plan[func].stages;
         stages.iter().all(|each| each.stage.axis_of(dim).is_some_and(|axis| axis.is_pure))
@@ -315,24 +280,24 @@ impl<'a> Group<'a> {
         };
         let times = self.nest.iterations(axes, position);
         let (mut computed, bytes) = (needs[level].clone(), plan.model[func].bytes);
-        let mut repeats = times;
+        let (mut repeats, advance) = (times, self.advance(func));
         if let Site::Row { slides: true, .. } = site {
             let dim = self.sliding_dim(func, needs)?;
             let tiles = self.nest.iterations(axes, self.nest.tile?);
-            let warm_up = needs[0][dim].extent();
-            let step =
-                ((needs[1][dim].extent() - warm_up) / (times / tiles - 1.0)).round().max(1.0);
-            computed[dim] = computed[dim].part(step);
+            computed[dim] = computed[dim].part(advance[dim].round().max(1.0));
             repeats = tiles * needs[1][dim].extent() / computed[dim].extent();
         }
+        let unrolled = plan.unrolled_axis(func, site, &computed, self.tile);
+        let saved = unrolled.map_or(0.0, |_| points(&computed) * costs.saved(func, self.tile));
         Some(Member {
             site,
             depth: [Depth::Row, Depth::Tile][level],
             repeats,
-            work: repeats * costs.of_region(plan, func, &computed),
+            advance,
+            work: repeats * (costs.of_region(plan, func, &computed) - saved),
             kept: points(&needs[level]) * bytes,
             traffic: (repeats * points(&computed)
-                + plan.model.points(func) * (costs.passes[func.index()] - 1.0))
+                + plan.model.points(func) * (costs.passes(func) - 1.0))
                 * bytes,
             regions: [if level == 0 { computed } else { needs[0].clone() }, needs[1].clone()],
         })
@@ -351,8 +316,13 @@ impl<'a> Group<'a> {
     /// The cost of a member, if the working set grows by `extra`.
     fn price(&self, member: &Member, extra: f64) -> f64 {
         let [row, tile] = self.working_set;
-        let working_set = if member.depth == Depth::Tile { row + tile } else { row };
-        member.work + member.traffic * self.plan.model.machine.byte_cost(working_set + extra)
+        let (working_set, slowness) = if member.depth == Depth::Tile {
+            (row + tile, WHOLE_TILE.powf(self.plan.model.machine.weights.whole_tiles))
+        } else {
+            (row, 1.0)
+        };
+        member.work * slowness
+            + member.traffic * self.plan.model.machine.byte_cost(working_set + extra)
     }
 
     /// The cost of the group, less what its members would cost outside it.
@@ -360,6 +330,7 @@ impl<'a> Group<'a> {
         let (plan, stage) = (self.plan, &self.plan[self.host].stage);
         let tasks = self.nest.tile.map_or(1.0, |tile| self.nest.iterations(&stage.axes, tile));
         let mut inside = costs.of_stage(plan, self.host) + tasks * TASK;
+        inside -= stage.points() * costs.saved(self.host.func, self.tile);
         // A block of long sums takes time enough to hide the wait.
         let sums_first = |(&func, member): (&FuncId, &Member)| {
             member.site == Site::Block(self.host)
@@ -375,6 +346,11 @@ impl<'a> Group<'a> {
             inside += stored / self.nest.covers(across, self.nest.tile.unwrap_or(0)) * NEW_STREAM;
         }
         inside += self.members.values().map(|member| self.price(member, 0.0)).sum::<f64>();
+        inside *= if self.tile.rows > 1.0 {
+            UNROLLING.powf(plan.model.machine.weights.unrolling)
+        } else {
+            1.0
+        };
         let outside = self.members.iter().map(|(&func, member)| match member.site {
             Site::Block(_) => {
                 costs.of_region(plan, func, plan.model[func].region.as_deref().unwrap_or_default())

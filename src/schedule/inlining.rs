@@ -8,11 +8,14 @@ use super::model::{Read, Stage, is_channel};
 use super::plan::{Plan, PlannedStage, Site, StageId, Use};
 use super::work::{Pattern, TRANSPOSE};
 use crate::ir::{FuncId, Source};
+use std::collections::BTreeSet;
 
 /// The most instructions for one point of a stage that substitution may lead to, and the most when
 /// storing a Func instead might refuse some calls.
 const LARGEST_STAGE: f64 = 400.0;
 const LARGEST_PINNED_STAGE: f64 = 20_000.0;
+/// One that turns blocks in registers has a copy for each row of them.
+const LARGEST_TRANSPOSED_STAGE: f64 = 16.0;
 /// For each vector of a stored Func: a loop of its own, and a trip through the caches.
 const PASS: f64 = 10.0;
 /// Further uses by one stage are not counted.
@@ -45,6 +48,7 @@ impl Plan<'_> {
             self[by].size + growth * uses.iter().filter(|other| other.by == by).count() as f64
         };
         let fits = |limit| growth <= 0.0 || uses.iter().all(|each| size_after(each.by) <= limit);
+        let is_transposed = |each: &Use| self.transposed_axis(each.by).is_some();
         match node.freedom.pin {
             Pin::Root => false,
             Pin::Inline => true,
@@ -54,6 +58,7 @@ impl Plan<'_> {
                 fits(LARGEST_PINNED_STAGE)
             }
             _ if node.stages.len() > 1 || !fits(LARGEST_STAGE) => false,
+            _ if uses.iter().any(is_transposed) && !fits(LARGEST_TRANSPOSED_STAGE) => false,
             _ => (self.choice(id).is_inlined)
                 .unwrap_or_else(|| self.cost_if_substituted(id) <= self.cost_if_stored(id)),
         }
@@ -105,13 +110,15 @@ impl Plan<'_> {
         let (stage, lanes) = (&node.stages[0], model.machine.lanes(node.bytes));
         let along = model.lanes(id, stage, None).along;
         let cases: f64 = node.periods.iter().product();
-        let mut each_point = model.cost_along(id, stage, along) / cases + PASS / lanes;
+        let mut each_point = model.cost_along(id, stage, along) / cases
+            + PASS * model.machine.weights.storing / lanes;
         if self.preferred_layout(id).1 != node.natural_dim {
             each_point += TRANSPOSE / lanes;
         }
         if model.machine.is_gpu || self.lessons.unfused.contains(&model.pipeline[id].name) {
             let traffic = model.machine.shared_byte_cost(model.points(id) * node.bytes);
-            each_point += 2.0 * node.bytes * traffic;
+            let readers = BTreeSet::from_iter(self[id].uses.iter().map(|each| each.by)).len();
+            each_point += (1 + readers) as f64 * node.bytes * traffic;
         }
         let load = |each: &Use| {
             self.count(each) * model.best_read_cost(&each.read, self[each.by].lanes.along)

@@ -3,6 +3,7 @@
 //! Costs are in slots: the time that one simple instruction takes on a core that runs about three
 //! in each cycle.
 
+use super::choices::Weights;
 use crate::Target;
 use std::sync::LazyLock;
 
@@ -39,10 +40,11 @@ pub struct Machine {
     caches: [f64; 3],
     pub is_gpu: bool,
     pub has_strict_floats: bool,
+    pub weights: Weights,
 }
 
 impl Machine {
-    pub fn new(target: &Target) -> Machine {
+    pub fn new(target: &Target, weights: Weights) -> Machine {
         let Host { cores, caches } = if target.tune_for_host { *HOST } else { TYPICAL };
         let [l1, l2] = caches.map(|bytes| bytes as f64);
         Machine {
@@ -53,6 +55,7 @@ impl Machine {
             caches: [l1, l2 * 0.75, l2 * 8.0],
             is_gpu: target.gpu.is_some(),
             has_strict_floats: target.features.strict_float,
+            weights,
         }
     }
 
@@ -64,12 +67,13 @@ impl Machine {
     /// The cost of moving one byte of a working set of this size. What fits a cache is served by it.
     pub fn byte_cost(&self, working_set: f64) -> f64 {
         let missed = |level: usize| (working_set / self.caches[level] - 1.0).clamp(0.0, 1.0);
-        (0..3).map(|level| missed(level) * (BYTE_COSTS[level + 1] - BYTE_COSTS[level])).sum()
+        let cost = |level| missed(level) * (BYTE_COSTS[level + 1] - BYTE_COSTS[level]);
+        (0..3).map(cost).sum::<f64>() * self.weights.memory
     }
 
     /// The same for a Func that is computed whole, and so passes between cores.
     pub fn shared_byte_cost(&self, bytes: f64) -> f64 {
-        self.byte_cost(bytes).max(BYTE_COSTS[2])
+        self.byte_cost(bytes).max(BYTE_COSTS[2] * self.weights.memory)
     }
 
     /// How much longer work takes for being cut into only this many tasks.

@@ -12,6 +12,7 @@
 mod agreement;
 mod blocks;
 mod choices;
+mod costs;
 mod emit;
 mod form;
 mod freedom;
@@ -135,7 +136,8 @@ fn automatic(
     target: &Target,
     choices: &Choices,
 ) -> (Pipeline, Vec<Knob>) {
-    let (machine, parameters) = (Machine::new(target), sizes::estimate(pipeline, facts));
+    let (machine, parameters) =
+        (Machine::new(target, choices.weights), sizes::estimate(pipeline, facts));
     let plain = emit::unscheduled(pipeline);
     let model = Model::new(&plain, &machine, &parameters);
     let (mut pipeline, lessons) =

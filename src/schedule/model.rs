@@ -5,10 +5,12 @@ use super::freedom::{Freedom, Pin, reads};
 use super::machine::Machine;
 use super::sizes::{MOST_CHANNELS, TYPICAL_EXTENTS};
 use super::work::Arithmetic;
+use crate::ir::{self, Intrinsic, Recurrence, Source, Var};
 use crate::ir::{ArgumentId, Definition, Expr, ExprSet, Exprs, FuncId, Op, Pipeline, Prim};
-use crate::ir::{Recurrence, Source, Var};
 use rustc_hash::FxHashMap;
 use std::ops::Index;
+
+const MOST_CASES: f64 = 16.0;
 
 pub struct Model<'a> {
     pub pipeline: &'a Pipeline,
@@ -60,6 +62,8 @@ pub struct Axis {
     pub is_pure: bool,
     /// Whether all its iterations store to the same element.
     pub accumulates: bool,
+    /// Whether it chooses among a few expressions, and so is best unrolled.
+    pub has_cases: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -144,7 +148,17 @@ impl<'a> Model<'a> {
         for (d, &var) in self.pipeline[id].vars.iter().enumerate() {
             if exprs.as_var(definition.coordinates[d]) == Some(var) {
                 let (span, dim) = (region[d], Some(d));
-                stage.axes.push(Axis { var, span, dim, is_pure: true, accumulates: false });
+                let has_cases = span.is_exact
+                    && span.extent() <= MOST_CASES
+                    && selects_on(exprs, definition, var);
+                stage.axes.push(Axis {
+                    var,
+                    span,
+                    dim,
+                    is_pure: true,
+                    accumulates: false,
+                    has_cases,
+                });
             }
         }
         for r in &definition.reductions {
@@ -154,6 +168,7 @@ impl<'a> Model<'a> {
                 dim: dim_of(r.var).filter(|_| definition.is_independent_along(exprs, id, r.var)),
                 is_pure: false,
                 accumulates: definition.coordinates.iter().all(|&c| !exprs.mentions(c, r.var)),
+                has_cases: false,
             });
         }
         for read in reads(exprs, definition.expressions()) {
@@ -255,7 +270,7 @@ impl Stage {
 impl Axis {
     /// Whether it is a short, fixed, free axis, like the colours of a picture.
     pub fn is_channel(&self) -> bool {
-        self.dim.is_some() && is_channel(self.span)
+        self.has_cases || self.dim.is_some() && is_channel(self.span)
     }
 }
 
@@ -263,6 +278,14 @@ impl Read {
     /// Whether another read with equal forms is sure to be of the same element.
     pub fn is_even(&self) -> bool {
         self.at.iter().all(|form| form.jitter.is_empty() && form.offset.is_exact)
+    }
+
+    /// After how many steps of a variable this reads what another reads now, if it ever does.
+    pub fn steps_to(&self, other: &Read, var: Var) -> Option<f64> {
+        let mut differing = self.at.iter().zip(&other.at).filter(|(own, other)| own != other);
+        let ((own, form), None) = (differing.next()?, differing.next()) else { return None };
+        let is_alike = self.source == other.source && self.is_even() && own.slopes == form.slopes;
+        (is_alike && own.follows(var)).then_some(form.offset.min - own.offset.min)
     }
 
     pub fn moves_with(&self, var: Var) -> bool {
@@ -282,6 +305,13 @@ fn alternates(exprs: &Exprs, definition: &Definition, var: Var) -> bool {
         !is_halved && exprs.mentions(e, var)
     });
     has_cases && !is_bare
+}
+
+fn selects_on(exprs: &Exprs, definition: &Definition, var: Var) -> bool {
+    let selects = |node: &ir::Node| {
+        node.op == Op::Intrinsic(Intrinsic::Mux) && exprs.as_var(node.operands[0]) == Some(var)
+    };
+    definition.values.iter().any(|&value| exprs.contains(value, selects))
 }
 
 pub fn is_channel(span: Span) -> bool {

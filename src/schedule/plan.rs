@@ -92,7 +92,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn choice(&self, id: FuncId) -> Choice {
-        self.choices.get(&self.model.pipeline[id].name).copied().unwrap_or_default()
+        self.choices.funcs.get(&self.model.pipeline[id].name).copied().unwrap_or_default()
     }
 
     pub fn stages_of(&self, func: FuncId) -> impl Iterator<Item = StageId> + use<> {

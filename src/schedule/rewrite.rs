@@ -47,7 +47,7 @@ pub fn improve(plan: &Plan) -> (Pipeline, Lessons) {
                 continue;
             }
             if stage.scatters && !model.machine.is_gpu {
-                editor.extract_indices(id, index, &mut forms);
+                lessons.stored.extend(editor.extract_indices(id, index, &mut forms));
             }
             if let Some(rows) =
                 strip_length(stage, model.points(id)).filter(|_| plan[id].site == Site::Root)
@@ -106,8 +106,9 @@ fn deserves_wrapper(plan: &Plan, id: FuncId) -> bool {
 }
 
 impl Editor {
-    /// `f[g(r)] += 1` becomes `index[r] = g(r)` and `f[index(r)] += 1`.
-    fn extract_indices(&mut self, id: FuncId, stage: usize, forms: &mut Forms) {
+    /// `f[g(r)] += 1` becomes `index[r] = g(r)` and `f[index(r)] += 1`. Gives the new Funcs' names.
+    fn extract_indices(&mut self, id: FuncId, stage: usize, forms: &mut Forms) -> Vec<String> {
+        let mut names = Vec::new();
         let mut update = self.pipeline[id].stages[stage].clone();
         for coordinate in update.coordinates.clone() {
             let exprs = &mut self.pipeline.exprs;
@@ -127,12 +128,14 @@ impl Editor {
             }
             let at: Vec<Expr> = vars.iter().map(|&var| exprs.var(var)).collect();
             let index = self.add(id, "index", &vars, &[value]);
+            names.push(self.pipeline[index].name.clone());
             let exprs = &mut self.pipeline.exprs;
             let read = exprs.make(Op::Read(Source::Func(index), 0), exprs.ty(value), &at);
             let mut done = ExprMap::from_iter([(value, read)]);
             update = map_definition(&update, |e| exprs.rewrite(e, &mut done, &mut |_, e| e));
         }
         self.pipeline.funcs[id.index()].stages[stage] = update;
+        names
     }
 
     /// `f[c] += v(r)` becomes `strips[c, u] += v(u * length + r)` and `f[x] += strips[x, u]`.

@@ -1,14 +1,15 @@
 //! Small random changes to a schedule, for the tuner to try.
 
-use super::choices::{Choices, Depth};
+use super::choices::{Choices, Depth, Weights};
 use super::groups::{HEIGHTS, WIDTHS};
 use super::plan::{Plan, Site};
 use crate::Target;
-use crate::ir::{Definition, Expr, Pipeline, Split, Type};
+use crate::ir::{Definition, Expr, FuncId, FuncSchedule, Level, LoopKind, Pipeline, Split, Type};
 use crate::lower::Facts;
 use fastrand::Rng;
 
 const VECTORS: [f64; 4] = [0.5, 1.0, 2.0, 4.0];
+const WEIGHTS: [f64; 6] = [0.0, 0.25, 0.5, 1.0, 2.0, 4.0];
 const ROWS: [f64; 7] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0];
 
 /// A scheduled pipeline, and what is needed to make others like it.
@@ -73,13 +74,25 @@ impl Candidate {
     /// A neighbour. It may be the same schedule, and one from the file's may not be legal.
     pub fn vary(&self, subject: &Subject, rng: &mut Rng) -> Candidate {
         let Some((choices, knobs)) = &self.recipe else {
-            return Candidate::of_file(vary_factors(self.pipeline.clone(), rng));
+            let vary = if rng.usize(0..4) == 0 { vary_level } else { vary_factors };
+            return Candidate::of_file(vary(self.pipeline.clone(), rng));
         };
         let mut choices = choices.clone();
         for _ in 0..rng.usize(1..=2) {
-            vary_choice(&mut choices, knobs, rng);
+            match rng.usize(0..4) {
+                0 => vary_weight(&mut choices.weights, rng),
+                _ => vary_choice(&mut choices, knobs, rng),
+            }
         }
         Candidate::automatic(subject, choices)
+    }
+}
+
+/// This can change many decisions that gain only together.
+fn vary_weight(weights: &mut Weights, rng: &mut Rng) {
+    let Weights { loops, memory, storing, whole_tiles, unrolling } = weights;
+    if let Some(weight) = rng.choice([loops, memory, storing, whole_tiles, unrolling]) {
+        *weight = rng.choice(WEIGHTS).unwrap_or(1.0);
     }
 }
 
@@ -90,7 +103,7 @@ fn vary_choice(choices: &mut Choices, knobs: &[Knob], rng: &mut Rng) {
         left <= 0.0
     };
     let Some(knob) = knobs.iter().find(is_drawn) else { return };
-    let choice = choices.entry(knob.name.clone()).or_default();
+    let choice = choices.funcs.entry(knob.name.clone()).or_default();
     match (knob.site, rng.usize(0..6)) {
         (Site::Inline, _) => choice.is_inlined = Some(false),
         (Site::Root, 0) => choice.width = rng.choice(WIDTHS),
@@ -108,7 +121,7 @@ fn vary_choice(choices: &mut Choices, knobs: &[Knob], rng: &mut Rng) {
 fn vary_alike(choices: &mut Choices, knobs: &[Knob], like: &Knob, rng: &mut Rng) {
     let vectors = rng.choice(VECTORS);
     for knob in knobs.iter().filter(|knob| knob.site == like.site) {
-        choices.entry(knob.name.clone()).or_default().vectors = vectors;
+        choices.funcs.entry(knob.name.clone()).or_default().vectors = vectors;
     }
 }
 
@@ -129,6 +142,37 @@ fn vary_factors(mut pipeline: Pipeline, rng: &mut Rng) -> Pipeline {
             *factor = new;
         }
     }
+    pipeline
+}
+
+/// Moves a Func that is computed in a loop of another one loop in or out.
+fn vary_level(mut pipeline: Pipeline, rng: &mut Rng) -> Pipeline {
+    let step = if rng.bool() { 1 } else { -1 };
+    let moved = |id: FuncId| {
+        let FuncSchedule { compute: Level::At { func, loops, .. }, storage, .. } =
+            &pipeline[id].schedule
+        else {
+            return None;
+        };
+        let neighbour = pipeline[*func].stages.iter().find_map(|stage| {
+            let (_outermost, own) = stage.schedule.loops.split_last()?;
+            let position = own.iter().position(|each| loops.contains(&each.id))?;
+            own.get(position.checked_add_signed(step)?)
+        })?;
+        // A fold is as long as one level needs.
+        let is_free =
+            neighbour.kind != LoopKind::Vectorized && storage.iter().all(|dim| dim.fold.is_none());
+        let (var, loops) = (pipeline.exprs.name(neighbour.var).into(), vec![neighbour.id]);
+        is_free.then_some((id, Level::At { func: *func, var, loops }))
+    };
+    let moves: Vec<_> = pipeline.func_ids().filter_map(moved).collect();
+    let Some((id, new)) = rng.choice(moves) else { return pipeline };
+    let FuncSchedule { compute, store, hoist, .. } = &mut pipeline.funcs[id.index()].schedule;
+    let old = compute.clone();
+    [compute, store, hoist]
+        .into_iter()
+        .filter(|level| **level == old)
+        .for_each(|level| *level = new.clone());
     pipeline
 }
 

@@ -70,7 +70,11 @@ impl Model<'_> {
             node.stages.iter().map(of_stage).sum::<f64>()
         };
         let mut best: Option<(usize, f64)> = None;
-        for dim in given.into_iter().chain(0..region.len()).filter(|&d| !is_channel(region[d])) {
+        let has_cases = |dim| {
+            node.stages.iter().any(|stage| stage.axis_of(dim).is_some_and(|axis| axis.has_cases))
+        };
+        let is_long = |&dim: &usize| !is_channel(region[dim]) && !has_cases(dim);
+        for dim in given.into_iter().chain(0..region.len()).filter(is_long) {
             // Only a single stage can turn a block round as it stores.
             if given.is_some_and(|given| given != dim) && node.stages.len() > 1 {
                 continue;

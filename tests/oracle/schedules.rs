@@ -3,7 +3,7 @@
 use crate::support::case::Case;
 use crate::support::random::Sample;
 use crate::support::{Builder, Func, Term};
-use hlpipe::ir::{Level, Op, Prim, Tail};
+use hlpipe::ir::{Intrinsic, Level, Op, Prim, Tail};
 use hlpipe::{Options, Pipeline, Scheduling, Type, jit};
 use std::ops::Range;
 
@@ -60,6 +60,34 @@ fn stencils_are_fused() {
     let b = Builder::default();
     let pipeline = b.finish(&[&stencil_chain(&b, 4)]);
     assert_has(&pipeline, &["f0.compute_at(f3,", "vectorize(", "parallel("]);
+    check(&pipeline, &[]);
+}
+
+#[test]
+fn every_stencil_of_a_long_chain_shares_loads_between_rows() {
+    let b = Builder::default();
+    let ([x, y], input) = (b.vars(["x", "y"]), b.input("input", Type::U16, 2));
+    let last = (0..14).fold(b.func("f", &[x, y], &[input.at(&[x, y])]), |f, n| {
+        let taps = (0..9).map(|i| f.at(&[x + i % 3, y + i / 3]));
+        b.func(&format!("f{n}"), &[x, y], &[taps.reduce(|a, b| a + b).unwrap()])
+    });
+    let pipeline = b.finish(&[&last]);
+    let text = directives(&pipeline);
+    assert_eq!(text.matches("unroll(yi)").count(), 14, "{text}");
+}
+
+#[test]
+fn a_dimension_of_cases_is_unrolled() {
+    let b = Builder::default();
+    let ([x, y, k], input) = (b.vars(["x", "y", "k"]), b.input("input", Type::U32, 2));
+    let cases: Vec<_> = (0..8).map(|n| costly(input.at(&[x + n, y]))).collect();
+    let chosen = b.make(Op::Intrinsic(Intrinsic::Mux), Type::U32, &[&[k], &cases[..]].concat());
+    let bank = b.func("bank", &[k, x, y], &[chosen]);
+    let out = b.func("out", &[x, y], &[bank.at(&[y % 8, x, y / 8])]);
+    let pipeline = b.finish(&[&out]);
+    let text = directives(&pipeline);
+    assert!(!text.contains("vectorize(ki)"), "{text}");
+    assert_has(&pipeline, &["split(k,ko,ki,8,", "unroll(ki)"]);
     check(&pipeline, &[]);
 }
 

@@ -115,6 +115,20 @@ fn narrowing() {
 }
 
 #[test]
+fn a_mask_of_pixels_is_spread_over_their_channels() {
+    let types = [Type::U8.with_lanes(32), Type::U8.with_lanes(96)];
+    let masked = lanewise(&types, |sketch, inputs| {
+        let pixels = sketch.apply_int(Prim::Lt, inputs[0], 9);
+        let channels = sketch.shuffle(&[pixels], (0..96).map(|lane| lane / 3));
+        let other = sketch.apply_int(Prim::Lt, inputs[1], 7);
+        let both = sketch.apply(Prim::And, channels, other);
+        let every_third = sketch.shuffle(&[both], (0..32).map(|lane| 3 * lane + 1));
+        sketch.cast(every_third, Type::U8)
+    });
+    selects(&masked, &[(SAPPHIRE, "vpermb", 20)]);
+}
+
+#[test]
 fn averages_and_extremes() {
     let average = lanewise(&[Type::U8.with_lanes(48); 2], |sketch, inputs| {
         let [a, b] = [0, 1].map(|n| sketch.cast(inputs[n], Type::U16));

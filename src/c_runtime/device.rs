@@ -151,7 +151,7 @@ unsafe extern "C" fn copy_to_host(context: UserContext, buffer: &mut Descriptor)
     let resident = Resident::find(buffer.device).filter(|_| buffer.flags & DEVICE_DIRTY != 0);
     let copied = resident.map_or(Ok(()), |resident| {
         resident.touch_on_device();
-        resident.fetch()
+        resident.fetch(in_context(context, cuda_stream)?)
     });
     report(context, copied.map(|()| buffer.flags &= !DEVICE_DIRTY))
 }
@@ -166,7 +166,7 @@ unsafe extern "C" fn copy_to_device(
         if buffer.flags & HOST_DIRTY != 0 {
             resident.touch();
         }
-        resident.send().map(|()| buffer.flags &= !HOST_DIRTY)
+        resident.send(in_context(context, cuda_stream)?).map(|()| buffer.flags &= !HOST_DIRTY)
     });
     report(context, copied)
 }

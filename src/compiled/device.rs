@@ -3,7 +3,7 @@
 use super::Arg;
 use super::frame::describe;
 use crate::buffer::{Buffer, View, ViewMut};
-use crate::runtime::device::Resident;
+use crate::runtime::device::{Resident, Stream};
 use crate::{GpuApi, Result};
 use std::fmt;
 use std::ops::Deref;
@@ -50,7 +50,7 @@ impl DeviceBuffer {
     /// # Safety
     /// `pointer` is the address of the element at the mins, in the device's primary context. The
     /// memory is laid out as `buffer` is, outlasts the result, and is not otherwise used during a
-    /// call. To change it yourself, first call [`cuda_pointer`](Self::cuda_pointer).
+    /// call. Before you use it yourself again, call [`cuda_pointer`](Self::cuda_pointer).
     pub unsafe fn over_cuda_memory<T>(pointer: u64, buffer: Buffer<T>) -> Result<DeviceBuffer> {
         let host = buffer.dynamic();
         // SAFETY: the caller's promise, and as in `reside`.
@@ -62,30 +62,31 @@ impl DeviceBuffer {
     }
 
     /// Brings the copy on CUDA up to date, and gives the address of its element at the mins. You may
-    /// read or write it until this buffer is next used.
+    /// read or write it until this buffer is next used. Work on a stream that does not wait for the
+    /// default one must have finished before a view is made.
     pub fn cuda_pointer(&mut self) -> Result<u64> {
         let pointer = self.resident.cuda_pointer()?;
-        self.resident.send()?;
+        self.resident.send(Stream::default())?;
         self.resident.touch_on_device();
         Ok(pointer)
     }
 
     /// The contents, which are copied back first if need be.
     pub fn view(&self) -> Result<View<'_>> {
-        self.resident.fetch()?;
+        self.resident.fetch(Stream::default())?;
         Ok(self.host.view())
     }
 
     /// Likewise. The next kernel to use them has them copied to the device again.
     pub fn view_mut(&mut self) -> Result<ViewMut<'_>> {
-        self.resident.fetch()?;
+        self.resident.fetch(Stream::default())?;
         self.resident.touch();
         Ok(self.host.view_mut())
     }
 
     /// Frees the copy on the device, and gives the contents.
     pub fn into_buffer(self) -> Result<Buffer> {
-        self.resident.fetch()?;
+        self.resident.fetch(Stream::default())?;
         Ok(self.host)
     }
 }
@@ -123,7 +124,7 @@ impl Arg<'_> {
     /// Makes the host's memory fit to be read, and perhaps written.
     pub(super) fn bring_to_host(&self, for_writing: bool) -> Result<()> {
         let Arg::Device(buffer) = self else { return Ok(()) };
-        buffer.resident.fetch()?;
+        buffer.resident.fetch(Stream::default())?;
         if for_writing {
             buffer.resident.touch();
         }

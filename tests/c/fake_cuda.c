@@ -50,6 +50,8 @@ const char *fake_cuda_work(void) {
     return work;
 }
 
+int fake_cuda_refuses_graphs;
+
 int fake_cuda_graphs(void) { return graphs; }
 
 CUresult cuInit(unsigned flags) { return 0; }
@@ -67,7 +69,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuMemAlloc(CUdeviceptr *memory, size_t bytes) { return *memory = (CUdeviceptr)aligned_alloc(256, bytes), 0; }
-CUresult cuMemFree(CUdeviceptr memory) { return free((void *)memory), 0; }
+CUresult cuMemFree(CUdeviceptr memory) { return LIST("free\n"), free((void *)memory), 0; }
 
 CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char value, size_t bytes, CUstream stream) {
     return memset((void *)memory, value, bytes), 0;
@@ -133,6 +135,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    if (fake_cuda_refuses_graphs) return CUDA_ERROR_OUT_OF_MEMORY;
     *executable = malloc(sizeof **executable);
     return graphs++, **executable = (struct CUgraphExec_st){graph, *graph}, 0;
 }

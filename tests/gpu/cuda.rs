@@ -5,7 +5,9 @@
 use crate::support::Builder;
 use crate::{buffers, library, options, tile};
 use hlpipe::ir::Tail;
-use hlpipe::{Buffer, Compiled, DeviceBuffer, GpuApi, Host, Options, Pipeline, Type, args, jit};
+use hlpipe::{
+    Buffer, Compiled, DeviceBuffer, GpuApi, Host, Options, Pipeline, Scheduling, Type, args, jit,
+};
 use std::ffi::{CStr, c_char};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -47,6 +49,11 @@ impl Fake {
         take();
         call();
         take()
+    }
+
+    fn refuse_graphs(&self, refuses: bool) {
+        // SAFETY: the variable has this type, and the lock is held.
+        unsafe { **self.0.get::<*mut i32>("fake_cuda_refuses_graphs").unwrap() = refuses.into() }
     }
 
     fn graphs(&self) -> i32 {
@@ -106,6 +113,45 @@ fn kernels_that_have_run_before_are_launched_as_a_graph() {
     assert!(fake.graphs() > 0);
     drop(compiled);
     assert_eq!(fake.graphs(), 0);
+}
+
+#[test]
+#[ignore = "needs its own process"]
+fn launches_that_are_held_back_start_before_a_copy_or_a_free_and_need_no_graph() {
+    let (fake, input) = (Fake::get(), on_device(&[9, 5]));
+    let mut out = Buffer::<i32>::new(&[9, 5]).unwrap();
+    let mut steps = |compiled: &Compiled| {
+        let mut run = || _ = compiled.run(args! { "input" => &input, "out" => &mut out }).unwrap();
+        let work = [(); 4].map(|()| fake.work(&mut run));
+        let steps = work[3].iter().map(|line| line.split(' ').nth(1).unwrap_or(line));
+        steps.collect::<Vec<_>>().join(" ")
+    };
+    let compile = |host| jit::compile_with(&chain(), Options { host, ..options(GpuApi::Cuda) });
+    let kernels = "kernel ".repeat(5);
+    assert_eq!(steps(&compile(Host::new()).unwrap()), format!("graph {kernels}fetch wait"));
+
+    fake.refuse_graphs(true);
+    assert_eq!(steps(&compile(Host::new()).unwrap()), format!("{kernels}fetch wait"));
+    fake.refuse_graphs(false);
+
+    let frugal = steps(&compile(Host::new().retained_memory(0)).unwrap());
+    assert!(frugal.contains("kernel wait free") && !frugal.contains("kernel free"), "{frugal}");
+}
+
+#[test]
+#[ignore = "needs its own process"]
+fn a_result_from_the_cpu_reaches_the_memory_of_its_caller() {
+    let (_fake, b) = (Fake::get(), Builder::default());
+    let [x] = b.vars(["x"]);
+    let options = Options { scheduling: Scheduling::File, ..options(GpuApi::Cuda) };
+    let compiled =
+        jit::compile_with(&b.finish(&[&b.func("out", &[x], &[x * 3])]), options).unwrap();
+    let mut memory = Aligned([0; 8]);
+    let pointer = memory.0.as_mut_ptr().expose_provenance() as u64;
+    // SAFETY: the memory is laid out as the buffer is.
+    let out = unsafe { DeviceBuffer::over_cuda_memory(pointer, Buffer::<i32>::new(&[8]).unwrap()) };
+    compiled.run(args! { "out" => &mut out.unwrap() }).unwrap();
+    assert_eq!(memory.0[7], 21);
 }
 
 #[test]

@@ -67,7 +67,9 @@ impl Stream {
     /// # Safety
     /// It is a `CUstream` of the device's primary context, and outlasts each run that uses it.
     pub unsafe fn new(handle: *mut std::ffi::c_void) -> Stream {
-        Stream(handle.expose_provenance() as u64)
+        // This names another stream on each thread. The default one waits for them all.
+        const PER_THREAD: u64 = 2;
+        Stream(Some(handle.expose_provenance() as u64).filter(|&it| it != PER_THREAD).unwrap_or(0))
     }
 
     #[cfg(feature = "gpu")]

@@ -100,13 +100,13 @@ impl Resident {
     }
 
     /// Brings the host's copy up to date.
-    pub fn fetch(&self) -> Outcome {
-        self.mirror().fetch(Stream::default())
+    pub fn fetch(&self, stream: Stream) -> Outcome {
+        self.mirror().fetch(stream)
     }
 
     /// Brings the device's copy up to date.
-    pub fn send(&self) -> Outcome {
-        self.mirror().send(Stream::default())
+    pub fn send(&self, stream: Stream) -> Outcome {
+        self.mirror().send(stream)
     }
 
     /// Notes that the host's copy has changed.

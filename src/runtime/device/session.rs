@@ -48,6 +48,7 @@ pub struct Session<'a> {
     loaded: Option<Arc<Loaded>>,
     slots: BTreeMap<u64, Slot>,
     bytes_in_use: usize,
+    has_begun: bool,
     stream: Stream,
     /// Whether a kernel may still be running.
     is_busy: bool,
@@ -81,14 +82,11 @@ impl<'a> Session<'a> {
         (step, code): (Step, &'a [u8]),
         words: &[u64],
     ) -> Outcome {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.stream = hooks.cuda_stream()?;
+        }
         match step {
-            Step::Load => {
-                let api = GpuApi::ALL[words[0] as usize];
-                self.code = Some((api, code));
-                if api == GpuApi::Cuda {
-                    self.stream = hooks.cuda_stream()?;
-                }
-            }
+            Step::Load => self.code = Some((GpuApi::ALL[words[0] as usize], code)),
             // SAFETY: the word is an argument's descriptor.
             Step::Adopt => _ = self.slots.insert(words[0], unsafe { Slot::adopt(words[1] as _) }?),
             Step::Declare => {
@@ -105,8 +103,8 @@ impl<'a> Session<'a> {
                     .iter()
                     .try_for_each(|loaded| loaded.device.driver(self.stream).submit())?;
                 let slot = &self.slots[&words[0]];
-                slot.buffer.mirror().fetch(self.stream)?;
-                slot.set_device_dirty(false);
+                slot.buffer.fetch(self.stream)?;
+                slot.set_flag(DEVICE_DIRTY, false);
                 if words[1] != 0 {
                     slot.buffer.touch();
                 }
@@ -115,8 +113,7 @@ impl<'a> Session<'a> {
             // SAFETY: the caller's promise.
             Step::Launch => unsafe { self.launch(programs, hooks.program(), words) }?,
             Step::Finish => {
-                let mut borrowed = self.slots.values().filter(|slot| slot.lender.is_none());
-                borrowed.try_for_each(|slot| slot.buffer.mirror().fetch(self.stream))?;
+                self.slots.values().try_for_each(|slot| slot.hand_back(self.stream))?;
                 self.wait()?;
             }
         }
@@ -164,9 +161,10 @@ impl<'a> Session<'a> {
             handles.push(memory.handle);
             words.push(mirror.layout.origin());
             mirror.send(self.stream)?;
+            slot.set_flag(HOST_DIRTY, false);
             if is_written {
                 mirror.newer = Some(Side::Device);
-                slot.set_device_dirty(true);
+                slot.set_flag(DEVICE_DIRTY, true);
             }
         }
         words.extend(arguments);
@@ -228,23 +226,35 @@ impl Slot {
         if buffer.mirror().layout != layout {
             return Err(failure("a buffer's shape has changed since it was put on the device"));
         }
+        let slot = Slot { buffer, lender: Some(descriptor.expose_provenance()) };
         if flags & HOST_DIRTY != 0 {
-            buffer.touch();
-            // SAFETY: as in Halide, a run owns the flags of a buffer that it must copy.
-            unsafe { (*descriptor).flags &= !(HOST_DIRTY | DEVICE_DIRTY) };
+            slot.buffer.touch();
+            slot.set_flag(DEVICE_DIRTY, false);
         } else if flags & DEVICE_DIRTY != 0 {
-            buffer.touch_on_device();
+            slot.buffer.touch_on_device();
         }
-        Ok(Slot { buffer, lender: Some(descriptor.expose_provenance()) })
+        Ok(slot)
     }
 
-    fn set_device_dirty(&self, is_dirty: bool) {
+    /// Brings the copy up to date that the caller will look at.
+    fn hand_back(&self, stream: Stream) -> Outcome {
+        let mut mirror = self.buffer.mirror();
+        if self.lender.is_none() {
+            mirror.fetch(stream)?;
+        } else if mirror.memory.as_ref().is_some_and(|memory| memory.is_lent) {
+            mirror.send(stream)?;
+            self.set_flag(HOST_DIRTY, false);
+        }
+        Ok(())
+    }
+
+    fn set_flag(&self, flag: u64, is_set: bool) {
         let Some(address) = self.lender else { return };
         let descriptor = std::ptr::with_exposed_provenance_mut::<Descriptor>(address);
-        // SAFETY: it is still valid, and is written only when a copy has changed.
+        // SAFETY: it is still valid. As in Halide, a run owns the flags of a buffer that it must copy.
         unsafe {
-            if ((*descriptor).flags & DEVICE_DIRTY != 0) != is_dirty {
-                (*descriptor).flags ^= DEVICE_DIRTY;
+            if ((*descriptor).flags & flag != 0) != is_set {
+                (*descriptor).flags ^= flag;
             }
         }
     }
@@ -291,7 +301,9 @@ impl Loaded {
     fn take(&self, bytes: usize) -> Outcome<Allocation> {
         let mut spare = lock(&self.spare);
         let suits = |&index: &usize| (bytes..=2 * bytes + 256).contains(&spare[index].bytes);
-        match (0..spare.len()).filter(suits).min_by_key(|&index| spare[index].bytes) {
+        // The same choices in each run keep the arguments of a graph the same.
+        let rank = |&index: &usize| (spare[index].bytes, spare[index].handle);
+        match (0..spare.len()).filter(suits).min_by_key(rank) {
             Some(tightest) => Ok(spare.remove(tightest)),
             None => self.device.allocate(bytes).or_else(|_| {
                 spare.clear();

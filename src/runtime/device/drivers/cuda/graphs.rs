@@ -22,7 +22,7 @@ pub struct NodeParameters {
 }
 
 /// One launch. Every argument is eight bytes.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 struct Call {
     function: Handle,
     blocks: [u32; 3],
@@ -81,7 +81,12 @@ impl Sequences {
             if let Some(position) = self.known.iter().position(is_same) {
                 self.known[position..].rotate_left(1);
                 let known = self.known.last_mut().expect("it was just found");
-                return known.replay(cu, std::mem::take(&mut self.current), stream);
+                if let Ok(graph) = known.prepare(cu, &self.current) {
+                    self.abandon();
+                    return succeeds((cu.cuGraphLaunch)(graph, stream));
+                }
+                // The launches can do without the memory that a graph takes.
+                self.known.pop().into_iter().for_each(|known| known.destroy(cu));
             }
             self.start_each(cu, stream)?;
             if self.current.len() >= FEWEST_NODES {
@@ -105,7 +110,7 @@ impl Sequences {
     pub unsafe fn keep_latest(&mut self, cu: &Functions, count: usize) {
         let oldest = self.known.drain(..self.known.len().saturating_sub(count));
         // SAFETY: the driver lets a graph that is running finish.
-        oldest.filter_map(|known| known.graph).for_each(|graph| unsafe { graph.destroy(cu) });
+        oldest.for_each(|known| unsafe { known.destroy(cu) });
     }
 
     unsafe fn start_each(&mut self, cu: &Functions, stream: Handle) -> Result<(), Status> {
@@ -127,28 +132,31 @@ impl Sequence {
         calls.len() <= self.calls.len() && self.calls.iter().zip(calls).all(is_same)
     }
 
-    /// The calls are of the same kernels, perhaps on other grids and arguments.
-    unsafe fn replay(
-        &mut self,
-        cu: &Functions,
-        calls: Vec<Call>,
-        stream: Handle,
-    ) -> Result<(), Status> {
-        // SAFETY: the caller's promise. An update affects only later launches of a graph.
-        unsafe {
-            if let Some(Graph { nodes, executable, .. }) = &self.graph {
-                for ((&node, old), new) in nodes.iter().zip(&mut self.calls).zip(calls) {
-                    if *old != new {
-                        let update = cu.cuGraphExecKernelNodeSetParams;
-                        new.pass(|given| update(*executable, node, given))?;
-                        *old = new;
-                    }
-                }
-            } else {
-                (self.graph, self.calls) = (Some(Graph::new(cu, &calls)?), calls);
+    /// The graph of these calls, which are of the same kernels, perhaps on other grids and arguments.
+    unsafe fn prepare(&mut self, cu: &Functions, calls: &[Call]) -> Result<Handle, Status> {
+        let Some(Graph { nodes, executable, .. }) = &self.graph else {
+            self.calls = calls.to_vec();
+            // SAFETY: the caller's promise.
+            return Ok(self.graph.insert(unsafe { Graph::new(cu, calls) }?).executable);
+        };
+        for ((&node, old), new) in nodes.iter().zip(&mut self.calls).zip(calls) {
+            if old != new {
+                // SAFETY: likewise. An update affects only later launches of a graph.
+                new.pass(|given| unsafe {
+                    (cu.cuGraphExecKernelNodeSetParams)(*executable, node, given)
+                })?;
+                old.clone_from(new);
             }
-            let graph = self.graph.as_ref().expect("it was just made");
-            succeeds((cu.cuGraphLaunch)(graph.executable, stream))
+        }
+        Ok(*executable)
+    }
+
+    unsafe fn destroy(self, cu: &Functions) {
+        let Some(Graph { definition, executable, .. }) = self.graph else { return };
+        // SAFETY: this is the only owner.
+        unsafe {
+            (cu.cuGraphExecDestroy)(executable);
+            (cu.cuGraphDestroy)(definition);
         }
     }
 }
@@ -173,14 +181,6 @@ impl Graph {
                 .inspect_err(|_| _ = (cu.cuGraphDestroy)(graph.definition))?;
         }
         Ok(graph)
-    }
-
-    unsafe fn destroy(self, cu: &Functions) {
-        // SAFETY: this is the only owner.
-        unsafe {
-            (cu.cuGraphExecDestroy)(self.executable);
-            (cu.cuGraphDestroy)(self.definition);
-        }
     }
 }
 

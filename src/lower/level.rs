@@ -28,6 +28,8 @@ pub struct Site<'a> {
 pub struct Visible {
     pub storage: StorageId,
     pub region: Vec<Span>,
+    /// How many loops and guards enclose its production.
+    pub depth: usize,
     /// The trace event that its loads and stores belong to.
     pub trace_parent: Option<Expr>,
 }
@@ -261,7 +263,12 @@ impl<'a> Nest<'a> {
                 let region = production.plan.region().to_vec();
                 self.visible.insert(
                     production.func,
-                    Visible { storage: production.storage, region, trace_parent: None },
+                    Visible {
+                        storage: production.storage,
+                        region,
+                        depth: self.open.len(),
+                        trace_parent: None,
+                    },
                 );
                 traces.push(self.trace_produce(production.func, &mut block));
             }

@@ -1,6 +1,6 @@
 //! Finds what the contents of a memoized Func depend on.
 
-use super::nest::Nest;
+use super::nest::{Nest, Open};
 use super::regions::Plan;
 use super::stage::{AxisExtent, Stage};
 use super::stmt::{Block, Stmt};
@@ -35,6 +35,8 @@ impl Nest<'_> {
     fn dependencies(&mut self, memoized: FuncId) -> Result<Vec<Expr>> {
         let mut key = BTreeSet::new();
         let mut pending = BTreeSet::from([Source::Func(memoized)]);
+        let may_stray =
+            self.open.iter().any(|open| matches!(open, Open::Loop { may_stray: true, .. }));
         while let Some(source) = pending.pop_last() {
             let func = match source {
                 Source::Func(func) => func,
@@ -46,6 +48,10 @@ impl Nest<'_> {
                     )));
                 }
             };
+            // In a tail, what is read may not all have been computed.
+            if let Some(visible) = self.visible.get(&func).filter(|_| may_stray) {
+                key.extend(visible.region.iter().flat_map(|span| [span.min, span.max]));
+            }
             let realized = &self.funcs[func.index()];
             let mut roots = Vec::new();
             realized.stages.iter().for_each(|stage| gather_roots(stage, &mut roots));

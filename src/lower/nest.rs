@@ -50,6 +50,8 @@ pub enum Open {
         counter: Var,
         extent: Expr,
         mode: Mode,
+        /// Whether it may reach points that nothing needs, and for which outer levels computed nothing.
+        may_stray: bool,
         /// How many iterations it starts early, if it may.
         warm_up: Option<i64>,
         /// Whether its iterations share the storage of a sliding Func.
@@ -223,6 +225,7 @@ impl<'a> Nest<'a> {
             counter,
             extent,
             mode,
+            may_stray: members.iter().any(|member| member.loops[depth].may_stray),
             warm_up: may_rewind.then_some(0),
             carries_storage: false,
             before: Vec::new(),

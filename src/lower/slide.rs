@@ -137,6 +137,7 @@ impl Nest<'_> {
                 Open::Guard(_) => {}
                 Open::Loop { mode: Mode::Serial | Mode::Unrolled, counter, .. } => {
                     let slide = self.slide_along(func, region, depth, counter);
+                    let slide = slide.filter(|it| !self.may_keep_garbage(func, it));
                     sliding.slides.extend(
                         slide.filter(|new| sliding.slides.iter().all(|old| old.dim != new.dim)),
                     );
@@ -146,6 +147,19 @@ impl Nest<'_> {
             }
         }
         sliding
+    }
+
+    /// Whether the window may stray beyond what this iteration computed of a producer, into points
+    /// that a later iteration needs.
+    fn may_keep_garbage(&self, func: FuncId, Slide { depth, window, .. }: &Slide) -> bool {
+        let strays = |open: &Open| {
+            let &Open::Loop { counter, extent, may_stray: true, .. } = open else { return false };
+            // A single iteration leaves no counter in the window.
+            self.exprs.range(extent).max <= 1
+                || [window.min, window.max].iter().any(|&end| self.exprs.mentions(end, counter))
+        };
+        self.open[depth + 1..].iter().any(strays)
+            && self.visible.iter().any(|(&other, visible)| other < func && visible.depth > *depth)
     }
 
     fn slide_along(

@@ -44,6 +44,8 @@ pub struct PlannedLoop<'a> {
     /// The value of the scheduled variable in the first iteration.
     pub base: Expr,
     pub extent: Expr,
+    /// Whether a tail may take it to points outside the region.
+    pub may_stray: bool,
 }
 
 /// A variable of the schedule.
@@ -79,10 +81,24 @@ impl<'a> Traversal<'a> {
         let once = Piece::new(exprs.index(0), exprs.index(1), BTreeSet::new());
         let piece_of = |scheduled: &Loop| pieces.get(&scheduled.var).unwrap_or(&once);
 
+        let is_guarded = |axis: &usize| match stage.domain[*axis].extent {
+            AxisExtent::Pure(dim) => is_exact(dim),
+            AxisExtent::Reduction(_) => true,
+        };
+        let must_guard = |piece: &Piece| piece.is_fused || piece.axes.iter().any(is_guarded);
+        let mut straying = BTreeSet::new();
+        for split in &stage.schedule.splits {
+            if let Split::Split { old, tail: Tail::RoundUp | Tail::ShiftInwards, .. } = split
+                && !must_guard(&pieces[old])
+            {
+                straying.extend(pieces[old].axes.iter().copied());
+            }
+        }
+
         let mut values = FxHashMap::default();
         let mut loops = Vec::new();
         for scheduled in stage.schedule.loops.iter().rev() {
-            let &Piece { base, extent, .. } = piece_of(scheduled);
+            let &Piece { base, extent, ref axes, .. } = piece_of(scheduled);
             let counter = exprs.counter(exprs.name(scheduled.var).to_owned(), 0, extent);
             let count = exprs.var(counter);
             let value = match exprs.range(count).max {
@@ -95,17 +111,12 @@ impl<'a> Traversal<'a> {
                 _ => exprs.add(base, count),
             };
             values.insert(scheduled.var, value);
-            loops.push(PlannedLoop { scheduled, counter, base, extent });
+            let may_stray = !axes.is_disjoint(&straying);
+            loops.push(PlannedLoop { scheduled, counter, base, extent, may_stray });
         }
-        let must_guard = |axis: &usize| match stage.domain[*axis].extent {
-            AxisExtent::Pure(dim) => is_exact(dim),
-            AxisExtent::Reduction(_) => true,
-        };
         let mut guards = Vec::new();
         for split in stage.schedule.splits.iter().rev() {
-            join(exprs, split, &pieces, &mut values, &mut guards, |piece| {
-                piece.is_fused || piece.axes.iter().any(must_guard)
-            });
+            join(exprs, split, &pieces, &mut values, &mut guards, must_guard);
         }
 
         let first_loop = |axis| {

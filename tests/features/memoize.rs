@@ -3,7 +3,9 @@
 use crate::support::{Builder, Func};
 use crate::{Log, failure, hosted, seen};
 use hlpipe::ir::{Op, Tail};
-use hlpipe::{Buffer, Compiled, Host, Pipeline, Region, Result, Type, args};
+use hlpipe::{
+    Buffer, Compiled, Host, Options, Pipeline, Region, Result, Type, Variants, args, jit,
+};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 fn memoize(func: &Func) {
@@ -158,6 +160,26 @@ fn a_result_that_was_skipped_is_not_recalled() -> Result<()> {
             compiled.realize(args! { "wanted" => wanted }, &[2])?.single::<i32>()?.to_vec(),
             values
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn what_a_tail_computed_from_nothing_is_not_recalled_by_a_larger_run() -> Result<()> {
+    let b = Builder::default();
+    let [x] = b.vars(["x"]);
+    let near = b.func("near", &[x], &[x + 100]);
+    let kept = b.func("kept", &[x], &[near.at(&[x]) * 2]);
+    let pairs = b.func("pairs", &[x], &[kept.at(&[x])]);
+    let out = b.func("out", &[x], &[pairs.at(&[x])]);
+    near.compute_root();
+    pairs.compute_root().split("x", "xo", "xi", 2, Tail::RoundUp);
+    memoize(kept.compute_at(&pairs, "xo"));
+    let options = Options { variants: Variants::Fixed, ..Options::default() };
+    let compiled = jit::compile_with(&b.finish(&[&out]), options)?;
+    for extent in [5, 6] {
+        let out = compiled.realize(args! { "out" => Region::new(&[extent]) }, &[])?;
+        assert!(out.single::<i32>()?.to_vec().into_iter().eq((0..extent).map(|x| (x + 100) * 2)));
     }
     Ok(())
 }

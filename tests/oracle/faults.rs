@@ -330,3 +330,21 @@ fn a_window_keeps_no_padding_that_had_no_inputs() {
     f.compute_at(&out, "y");
     check(&b, &out, &[0..2, 0..4], |_| {});
 }
+
+#[test]
+fn what_a_tail_computes_from_nothing_is_not_kept_for_a_later_window() {
+    for (tail, step) in [(Tail::RoundUp, 1), (Tail::ShiftInwards, -1)] {
+        let b = Builder::default();
+        let ([x], input) = (b.vars(["x"]), b.input("input", Type::U16, 1));
+        let near = b.func("near", &[x], &[input.at(&[x]) + 1]);
+        let kept = b.func("kept", &[x], &[near.at(&[x]) * 3]);
+        let pair = b.func("pair", &[x], &[kept.at(&[x]) + 5]);
+        let out = b.func("out", &[x], &[pair.at(&[x * step])]);
+        pair.compute_at(&out, "x").split("x", "xo", "xi", 2, tail);
+        kept.compute_at(&pair, "xo").store_root();
+        near.compute_at(&out, "x");
+        Case::new(b.finish(&[&out]), std::slice::from_ref(&(0..5)))
+            .check(&jit::compile_with)
+            .unwrap();
+    }
+}

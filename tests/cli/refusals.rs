@@ -132,3 +132,16 @@ fn a_size_that_is_not_plain_must_be_given() {
         "--extent out=",
     );
 }
+
+#[test]
+fn an_input_with_its_axes_in_the_wrong_order_is_named() {
+    let folder = prepared();
+    Npy::new("|u1", &[3, 40, 50], &[1u8; 6000]).save(folder.path("planar.npy"));
+    let interleaved = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/data/workloads/gaussian.cpu.tiny/pipeline.hlpipe"
+    );
+    fs::copy(interleaved, folder.path("blur.hlpipe")).unwrap();
+    let phrase = "would read 3,40,3 from 0,0,0 of its 50,40,3 from 0,0,0";
+    refused(&folder, "run blur.hlpipe input=planar.npy out=out.npy", 1, phrase);
+}

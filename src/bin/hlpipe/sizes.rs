@@ -4,6 +4,7 @@
 //! point. The guess stands only if the queries bear it out: a resize or a matrix product fails them.
 
 use crate::job::{Job, Operand};
+use crate::list;
 use anyhow::{Result, anyhow};
 use hlpipe::ir::{ArgumentId, Dimension, Expr};
 use hlpipe::{Compiled, Pipeline, Shape};
@@ -16,14 +17,17 @@ type Span = Range<i64>;
 /// Width and height. An input's further dimensions, such as alpha, may go unused.
 const SPATIAL_RANK: usize = 2;
 
+/// Why no guess stood, as a clause; empty if none could be made.
+struct Unsized(String);
+
 /// Gives every buffer its bounds. Bytecode comes without its pipeline.
 pub fn settle(job: &mut Job, pipeline: Option<&Pipeline>, compiled: &Compiled) -> Result<()> {
     if let Some(Operand { parameter, .. }) = job.outputs.iter().find(|o| o.bounds.is_none()) {
-        job.outputs = size_outputs(job, pipeline, compiled)?.ok_or_else(|| {
+        job.outputs = size_outputs(job, pipeline, compiled)?.map_err(|Unsized(why)| {
             let extents: Vec<_> = (0..parameter.rank).map(|d| format!("E{d}")).collect();
             let flag = format!("--extent {}={}", parameter.name, extents.join(","));
             anyhow!(
-                "the size of {parameter} does not follow from the inputs; add {flag}, or for an \
+                "the size of {parameter} does not follow from the inputs{why}; add {flag}, or for an \
                  input that is smaller than the schedule's tiles, --schedule auto"
             )
         })?;
@@ -58,7 +62,7 @@ fn size_outputs(
     job: &Job,
     pipeline: Option<&Pipeline>,
     compiled: &Compiled,
-) -> Result<Option<Vec<Operand>>> {
+) -> Result<Result<Vec<Operand>, Unsized>> {
     let sized_inputs =
         || job.inputs.iter().filter_map(|i| Some((&i.parameter.name, i.bounds.as_ref()?)));
     let largest = sized_inputs().max_by_key(|(_, bounds)| bounds.len());
@@ -70,7 +74,7 @@ fn size_outputs(
     for (_, fixed) in job.outputs.iter().zip(&fixed).filter(|(o, _)| o.bounds.is_none()) {
         let Some(last_free) = fixed.iter().rposition(Option::is_none) else { continue };
         if last_free >= whole.len() || fixed.len() < spatial_rank {
-            return Ok(None);
+            return Ok(Err(Unsized(String::new())));
         }
         has_free_dimensions = true;
     }
@@ -82,16 +86,20 @@ fn size_outputs(
             .map(|(output, fixed)| or_bounds(output, fixed.iter().enumerate().map(span)))
             .collect()
     };
-    let Some((name, _)) = largest.filter(|_| has_free_dimensions) else {
-        return outputs_over(&[]).map(Some);
+    let Some((name, given)) = largest.filter(|_| has_free_dimensions) else {
+        return outputs_over(&[]).map(Ok);
     };
     let needs_of = |free: &[Span]| query(job, &outputs_over(free)?, compiled);
 
-    let read = spans(&needs_of(&whole)?[name]);
+    let needed = &needs_of(&whole)?[name];
+    let [read, has] =
+        [needed, given].map(|it| format!("{} from {}", list(&it.extents()), list(&it.mins())));
+    let why = Unsized(format!(" (one as large as `{name}` would read {read} of its {has})"));
+    let read = spans(needed);
     let interior: Vec<_> =
         whole.iter().zip(&read).map(|(whole, read)| inset(whole, read)).collect();
     if interior.iter().any(Span::is_empty) {
-        return Ok(None);
+        return Ok(Err(why));
     }
 
     let needs = needs_of(&interior)?;
@@ -105,7 +113,7 @@ fn size_outputs(
         .zip(centre)
         .take(spatial_rank)
         .all(|(middle, read)| read.start < middle.end && middle.start < read.end);
-    (uses_all && is_centred).then(|| outputs_over(&interior)).transpose()
+    if uses_all && is_centred { outputs_over(&interior).map(Ok) } else { Ok(Err(why)) }
 }
 
 /// For each dimension of an output, the span that a constraint or `bound` sets to constants.

@@ -4,7 +4,7 @@
 use crate::support::case::Case;
 use crate::support::{Builder, Func};
 use hlpipe::ir::{Alignment, Op, Prim, Tail};
-use hlpipe::{Options, Scheduling, Type, jit, loop_nest};
+use hlpipe::{Buffer, Dimension, Options, Scheduling, Type, args, jit, loop_nest};
 
 fn for_avx2() -> Options {
     let target = "x86-64-linux-avx2".parse().unwrap();
@@ -360,4 +360,25 @@ fn parallel_strips_are_made_equal() {
     f.bound("x", -2, 186).split("x", "xo", "xi", 60, Tail::ShiftInwards).parallel("xo");
     let nest = lowered(&b, &f, &[186]);
     assert!(nest.contains("parallel xo in 0..4") && nest.contains("47*xo"), "{nest}");
+}
+
+#[test]
+fn only_what_overflows_the_cache_is_stored_past_it() {
+    let b = Builder::default();
+    let ([x], input) = (b.vars(["x"]), b.input("input", Type::U8, 1));
+    let out = b.func("out", &[x], &[input.at(&[x]) + 1]);
+    out.split("x", "xo", "xi", 64, Tail::GuardWithIf).vectorize("xi");
+    let pipeline = b.finish(&[&out]);
+    let streams = |extent| {
+        let mut options = for_avx2();
+        let shape = vec![Dimension { min: 0, extent, stride: 1 }.map(Some)];
+        options.shapes.extend(["input", "out"].map(|name| (name.into(), shape.clone())));
+        loop_nest(&pipeline, &options).unwrap().contains("stream ")
+    };
+    assert_eq!([19 << 20, 21 << 20].map(streams), [false, true]);
+
+    let (input, mut out) =
+        (Buffer::<u8>::new(&[21 << 20]).unwrap(), Buffer::<u8>::new(&[21 << 20]).unwrap());
+    jit::compile(&pipeline).unwrap().run(args! { "input" => &input, "out" => &mut out }).unwrap();
+    assert!(out.to_vec() == vec![1; 21 << 20]);
 }

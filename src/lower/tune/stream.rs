@@ -3,13 +3,16 @@
 
 use crate::Target;
 use crate::ir::{Expr, Exprs, Memory, Op, Pipeline, Source, Type, Var, deeper};
-use crate::lower::arguments::Arguments;
+use crate::lower::arguments::{Arguments, Buffer};
+use crate::lower::lift::product;
 use crate::lower::slope::Slopes;
 use crate::lower::stmt::{Bias, Block, For, Mode, Stmt, Store, branch};
 use crate::lower::storage::{CACHE_LINE, Storages};
 use rustc_hash::FxHashMap;
 
 const SMALLEST_STREAMED_BYTES: i64 = 8 << 20;
+/// While all the arguments together are smaller, a last-level cache of 32 MB serves most stores sooner.
+const SMALLEST_TOTAL_BYTES: i64 = 40 << 20;
 /// The values of this many registers can wait to be stored together.
 const MOST_WAITING: usize = 16;
 
@@ -20,21 +23,28 @@ pub fn candidates(
     storages: &Storages,
     arguments: &Arguments,
 ) -> FxHashMap<Memory, Expr> {
-    let mut found = FxHashMap::default();
+    let [least, enough] = [SMALLEST_STREAMED_BYTES, SMALLEST_TOTAL_BYTES].map(|n| exprs.index(n));
+    let (mut found, mut total) = (FxHashMap::default(), exprs.index(0));
+    for buffer in arguments.buffers.values() {
+        let bytes = bytes_of(exprs, buffer);
+        let bytes = exprs.min(bytes, enough);
+        total = exprs.add(total, bytes);
+    }
     // Only the last Func is certain to have no consumer.
     for (&memory, buffer) in &arguments.buffers {
         let Source::Func(func) = storages[storages[memory].storage].source else { continue };
         if pipeline[func].stages.len() == 1 && func.index() + 1 == pipeline.funcs.len() {
-            let bytes = exprs.index(buffer.ty.bytes() as i64);
-            let bytes = buffer
-                .assumed
-                .iter()
-                .fold(bytes, |bytes, d| crate::lower::lift::product(exprs, bytes, d.extent));
-            let least = exprs.index(SMALLEST_STREAMED_BYTES);
-            found.insert(memory, exprs.le(least, bytes));
+            let bytes = bytes_of(exprs, buffer);
+            let conditions = [exprs.le(least, bytes), exprs.le(enough, total)];
+            found.insert(memory, exprs.all(conditions));
         }
     }
     found
+}
+
+fn bytes_of(exprs: &mut Exprs, buffer: &Buffer) -> Expr {
+    let element = exprs.index(buffer.ty.bytes() as i64);
+    buffer.assumed.iter().fold(element, |bytes, dim| product(exprs, bytes, dim.extent))
 }
 
 pub fn stream(

@@ -68,9 +68,12 @@ impl<'c> Builder<'_, 'c> {
         Some(self.shuffle(&[halves], (0..lanes).map(|lane| 2 * lane))[0])
     }
 
+    pub fn has_avx512(&self) -> bool {
+        self.target().features.avx512 && self.target().is_x86_cpu()
+    }
+
     fn fills_registers(&self, from: Type, to: Type) -> bool {
-        self.target().features.avx512
-            && self.target().is_x86_cpu()
+        self.has_avx512()
             && matches!(to.kind, Kind::Int | Kind::UInt)
             && (8..from.bits).contains(&to.bits)
             && (from.lanes() * to.bytes()).is_multiple_of(REGISTER_BYTES)

@@ -83,8 +83,8 @@ impl<'c> Builder<'_, 'c> {
         if follows(0) || follows(1) {
             return self.merge_lanes(&self.gather_scalars(lanes));
         }
-        let runs = lanes.chunk_by(|a, b| *b == Lane { index: a.index + 1, ..*a }).count();
-        if first.of.ty.is_bool() && runs > 2 && self.has_mask_registers() {
+        let runs = || lanes.chunk_by(|a, b| *b == Lane { index: a.index + 1, ..*a }).count();
+        if first.of.ty.is_bool() && self.has_avx512() && runs() > 2 {
             return self.assemble_mask(lanes);
         }
         let register = self.target().vector_bytes() / first.of.ty.bytes();
@@ -110,10 +110,6 @@ impl<'c> Builder<'_, 'c> {
             return self.merge_lanes(&self.line_up_halves(&lanes));
         }
         self.merge_lanes(&moved)
-    }
-
-    fn has_mask_registers(&self) -> bool {
-        self.target().features.avx512 && self.target().is_x86_cpu()
     }
 
     /// Moves bools as bytes, since LLVM may move them between mask registers one bit at a time.
